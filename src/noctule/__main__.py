@@ -1,0 +1,7 @@
+"""`python -m noctule`."""
+
+import sys
+
+from noctule.cli import main
+
+sys.exit(main())

@@ -1,0 +1,39 @@
+"""The `noctule` command: arguments, progress bars and exit status. Only this layer prints."""
+
+import errno
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from noctule.cli.arguments import build_parser
+from noctule.foundation.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0 if done, 1 if some inputs failed, 2 for bad input or usage."""
+    options = vars(build_parser().parse_args(argv))
+    from noctule.cli import commands
+
+    try:
+        with warnings.catch_warnings():
+            # Libraries remark on every quirk of a file; what matters becomes an error or a finding.
+            warnings.filterwarnings("ignore", module=r"pydicom|PIL|nibabel|torch|distributed")
+            status: int = getattr(commands, options.pop("command"))(**options)
+    except InputError as error:
+        print(f"Error: {commands.printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `noctule check --json | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        print(f"Error: {error}. {advice}, and run the same command again.", file=sys.stderr)
+        return BAD_INPUT
+    return status

@@ -1,0 +1,46 @@
+"""Class folders to cases."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from noctule.cohort.case import SPLIT_NAMES, Case, Split, heading_key
+from noctule.foundation.errors import InputError
+from noctule.scans.finding import Finds, Source, find_scans
+
+
+def folder_cases(root: Path) -> tuple[list[Case], Counter[str]]:
+    """The cases under `[train/|test/]class/[patient/]`, and counts of what was passed over."""
+    finds = find_scans(root)
+    labels_of_series = defaultdict(set)
+    for source in finds.sources:
+        labels_of_series[source.series].add(_as_case(source, root).label)
+    # A series spread over several classes was labelled slice by slice.
+    if any(series and len(labels) > 1 for series, labels in labels_of_series.items()):
+        finds = find_scans(root, volumes=False)
+    return _labelled(finds, root), finds.passed_over
+
+
+def _labelled(finds: Finds, root: Path) -> list[Case]:
+    cases = [_as_case(source, root) for source in finds.sources]
+    if not any(case.label for case in cases):
+        found = "scans but no class folders" if cases else "no scans"
+        raise InputError(
+            f"{root} holds {found} and no label sheet. Put each class's scans in a folder of its "
+            "own, or add a labels.csv with the columns path, label and patient."
+        )
+    if loose := sum(not case.label for case in cases):
+        finds.passed_over["scans outside any class folder"] = loose
+    return [case for case in cases if case.label]
+
+
+def _as_case(source: Source, root: Path) -> Case:
+    folders = list((source.slices or [source.path])[0].relative_to(root).parts[:-1])
+    split: Split = "train"
+    for name in folders[:2]:
+        if heading_key(name) in SPLIT_NAMES:
+            split = SPLIT_NAMES[heading_key(name)]
+            folders.remove(name)
+            break
+    label, subfolder, *_ = (*folders, "", "")
+    path = source.path.relative_to(root).as_posix()
+    return Case(path, source, label.strip(), split=split, subfolder=subfolder.strip())

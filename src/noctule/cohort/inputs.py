@@ -1,0 +1,40 @@
+"""What `predict` is given, to cases: files, folders and sheets, with or without labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from noctule.cohort.case import Case, Layout, require_layout
+from noctule.cohort.sheets import require_sheet, sheet_cases
+from noctule.cohort.tables import SHEET_SUFFIXES
+from noctule.foundation.errors import InputError
+from noctule.scans.finding import Source, find_scans
+
+
+def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> list[Case]:
+    """A case for each scan."""
+    require_layout(layout)
+    cases: list[Case] = []
+    for path in inputs:
+        if path.is_dir():
+            finds = find_scans(path, volumes=volumes)
+            cases += [Case(source.path.as_posix(), source) for source in finds.sources]
+        elif path.suffix.lower() in SHEET_SUFFIXES and path.is_file():
+            cases += sheet_cases(require_sheet(path, layout), labelled=False)
+        else:
+            cases.append(Case(path.as_posix(), Source(path)))
+    if not cases or not any(
+        Path(str(path).partition("#")[0]).exists() or path.exists() for path in inputs
+    ):
+        names = ", ".join(map(str, inputs[:5])) or "the inputs"
+        raise InputError(f"No scan was found at {names}. Give files, folders or a sheet of paths.")
+    return cases
+
+
+def anchored(case: Case) -> Case:
+    """The case with absolute paths, for a worker that has another working directory."""
+    source = case.source
+    moved = replace(
+        source, path=source.path.absolute(), slices=tuple(s.absolute() for s in source.slices)
+    )
+    return replace(case, source=moved, mask=case.mask and case.mask.absolute())

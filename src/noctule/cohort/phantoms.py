@@ -1,0 +1,65 @@
+"""Synthetic head scans, for the demo, the tests and the benchmarks. They show no real person."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+from noctule.foundation.aliases import Array
+
+CLASSES = ("clear", "ring", "solid")
+
+
+def head(shape: tuple[int, ...], random: np.random.Generator) -> tuple[Array, Array]:
+    """One person's anatomy in [0, 1], 2D or 3D, and a mask of the deep tissue."""
+    axes = np.meshgrid(
+        *(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij", sparse=True
+    )
+    axes = [axis - random.uniform(-0.04, 0.04) for axis in axes]
+    sizes = np.array([0.88, 0.74, 0.9])[: len(shape)] * random.uniform(0.9, 1.05, len(shape))
+    radius = np.sqrt(sum((axis / size) ** 2 for axis, size in zip(axes, sizes, strict=True)))
+    folds = gaussian_filter(random.standard_normal(shape, np.float32), [n / 55 for n in shape])
+    folds /= folds.std()
+    tissue = (
+        0.42
+        + 0.02 * folds
+        + (radius > 0.62) * (0.1 * np.tanh(2 * folds) - 0.25 * (abs(folds) < 0.12))
+    )
+    cavity = (axes[0] / 0.24) ** 2 + (
+        (abs(axes[1]) - 0.07 - axes[0] ** 2) / random.uniform(0.04, 0.07)
+    ) ** 2
+    cavity = cavity + sum((axis / 0.3) ** 2 for axis in axes[2:])
+    layers = [cavity < 1, radius < 0.88, radius < 0.93, radius < 1]
+    image = np.select(layers, [0.12, tissue, 0.08, 0.75 + 0.05 * folds], 0)
+    return gaussian_filter(image, 0.7).astype(np.float32), (radius < 0.6) & (cavity > 3)
+
+
+def lesion(deep: Array, radius: float, random: np.random.Generator) -> Array:
+    """Each voxel's distance from a random place in the deep tissue, in units of `radius`."""
+    centre = random.choice(np.argwhere(deep))
+    offsets = np.ogrid[tuple(slice(-c, n - c) for c, n in zip(centre, deep.shape, strict=True))]
+    return np.asarray(np.sqrt(sum(offset**2 for offset in offsets)) / radius)
+
+
+def write_phantoms(
+    folder: Path, patients: int = 60, scans_each: int = 2, size: int = 160, seed: int = 0
+) -> Path:
+    """Slices that are clear, or have a ring-shaped or a solid lesion. Returns the label sheet."""
+    random = np.random.default_rng(seed)
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    lines = ["path,label,patient,site"]
+    for patient in range(patients):
+        label, site = CLASSES[patient % 3], ("north", "south")[patient // 3 % 2]
+        anatomy, deep = head((size, size), random)
+        for scan in range(scans_each):
+            distance = lesion(deep, size * random.uniform(0.02, 0.06), random)
+            ring, solid = np.exp(-(((distance - 1) / 0.35) ** 2)), np.exp(-(distance**4))
+            finding = {"clear": 0, "ring": ring, "solid": solid}[label] * random.uniform(0.1, 0.4)
+            noise = random.normal(0, 0.02 if site == "north" else 0.03, anatomy.shape)
+            path = f"images/phantom-{patient:03}-{scan}.png"
+            pixels = 255 * abs(anatomy + finding + noise).clip(0, 1)
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / path)
+            lines.append(f"{path},{label},phantom-{patient:03},{site}")
+    (folder / "labels.csv").write_text("\n".join([*lines, ""]), "utf-8")
+    return folder / "labels.csv"

@@ -1,0 +1,65 @@
+"""The few kilobytes that are kept of each scan after it has been read once."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from noctule.cohort.case import Case
+from noctule.foundation.aliases import Array
+from noctule.scans.masks import read_mask
+from noctule.scans.orientation import upright
+from noctule.scans.reading import UnreadableError, read_scan
+
+THUMBNAIL = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What the audit needs of a scan.
+
+    Attributes:
+        digest: equal for scans with equal values, however they are stored.
+        thumbnail: uint8 (64, 64) over the full range; a volume's central slab.
+        blank: next to nothing is in the picture.
+    """
+
+    digest: str
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] | None
+    tags: Mapping[str, str]
+    thumbnail: Array
+    blank: bool
+    mask_digest: str
+
+
+def profile_case(case: Case) -> Profile | UnreadableError:
+    """Read a case's scan and mask. Failure is returned, so that all can be listed at once."""
+    try:
+        scan = read_scan(case.source)
+        mask = read_mask(case.mask, scan) if case.mask else None
+    except UnreadableError as error:
+        return error
+    values = upright(scan)[0]
+    digest = hashlib.sha256(repr(values.shape).encode())
+    for plane in values:
+        digest.update(np.ascontiguousarray(plane))
+    margin = int(0.45 * len(values))
+    central = values[margin : len(values) - margin]
+    picture = central[0, ..., 0] if central.shape[::3] == (1, 1) else central.mean(axis=(0, 3))
+    small = np.asarray(Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
+    low, high = small.min(), small.max()
+    thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
+    filled = np.count_nonzero(thumbnail > 8) / thumbnail.size
+    given = (case.pixel_mm,) * 2 if case.pixel_mm and scan.pixels.ndim == 2 else None
+    return Profile(
+        digest.hexdigest(),
+        scan.pixels.shape,
+        given or scan.spacing,
+        {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
+        thumbnail,
+        blank=bool(filled < 0.01),
+        mask_digest="" if mask is None else hashlib.sha256(np.packbits(mask).data).hexdigest(),
+    )

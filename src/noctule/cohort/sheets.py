@@ -1,0 +1,135 @@
+"""A label sheet to cases."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from noctule.cohort.case import SPLIT_NAMES, Case, Layout, heading_key
+from noctule.cohort.headings import find_columns, has_path_heading
+from noctule.cohort.locating import locate
+from noctule.cohort.tables import Row, readings
+from noctule.foundation.errors import InputError, listing
+from noctule.scans.finding import Source
+
+TITLE_ROWS = 50
+ERROR_CELLS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table below its header, and the column index of each role."""
+
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    columns: Mapping[str, int]
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether it has labels or masks."""
+        return "label" in self.columns or "mask" in self.columns
+
+
+def open_sheet(path: Path, layout: Layout) -> Sheet | None:
+    """The table in a file, or None if no row of it names a column of paths."""
+    unlabelled = None
+    for rows in readings(path):
+        top = list(islice(rows, TITLE_ROWS))
+        for start, (_, header) in enumerate(top, 1):
+            # A lone word above a wider table is its title.
+            is_title = sum(map(bool, header)) == 1 and any(any(c[1:]) for _, c in top[start:])
+            if has_path_heading(header, layout) and not is_title:
+                columns = find_columns(header, layout, path)
+                body = [row for row in (*top[start:], *rows) if _holds_data(row[1], header)]
+                if (sheet := Sheet(path, header, body, columns)).is_labelled:
+                    return sheet
+                unlabelled = unlabelled or sheet
+                break
+    return unlabelled
+
+
+def require_sheet(path: Path, layout: Layout) -> Sheet:
+    """As `open_sheet`, with an error that shows what the file starts with."""
+    if sheet := open_sheet(path, layout):
+        return sheet
+    first = next((cells for rows in readings(path) for _, cells in rows if any(cells)), [])
+    found = f"It starts with: {', '.join(first)[:200]}" if first else "It is empty"
+    raise InputError(
+        f"{path} has no column {layout.get('path_column') or 'path'!r}. {found}. "
+        "Give it a header such as path,label,patient, or name the column with --path-column."
+    )
+
+
+def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
+    """One case for each row. Without `labelled`, only paths and patients are required."""
+    if labelled and not sheet.is_labelled:
+        raise InputError(
+            f"{sheet.path} has no column 'label' or 'mask'. Its columns are: "
+            f"{', '.join(filter(None, sheet.header))}. Name the one to use with --label-column."
+        )
+    if not sheet.rows:
+        raise InputError(f"{sheet.path} has no rows below its header. Add one row for each scan.")
+    rows = [cells + [""] * (len(sheet.header) - len(cells)) for _, cells in sheet.rows]
+    wanted = sheet.columns.keys() if labelled else sheet.columns.keys() - {"label", "mask", "split"}
+    table = {role: [cells[sheet.columns[role]] for cells in rows] for role in wanted}
+    # An optional column that is empty throughout is as good as absent.
+    required = ("path", "mask" if any(table.get("mask", ())) or "label" not in table else "label")
+    table = {role: cells for role, cells in table.items() if any(cells) or role in required}
+    if faults := list(_faults(sheet, table, labelled)):
+        raise listing(f"{sheet.path} has cells that must be mended:", faults)
+    files = locate(table["path"], sheet.path.parent)
+    masks = locate(table["mask"], sheet.path.parent) if "mask" in table else [None] * len(rows)
+    others = [i for i, name in enumerate(sheet.header) if name and i != sheet.columns["path"]]
+    others = [i for i in others if i not in (sheet.columns.get("label"), sheet.columns.get("mask"))]
+    blank = [""] * len(rows)
+    return [
+        Case(
+            path=table["path"][row],
+            source=Source(files[row]),
+            label=table.get("label", blank)[row],
+            patient=table.get("patient", blank)[row],
+            split=SPLIT_NAMES.get(heading_key(table.get("split", blank)[row]), "train"),
+            mask=masks[row],
+            pixel_mm=_millimetres(table.get("pixel_mm", blank)[row]),
+            columns={sheet.header[index]: cells[index] for index in others},
+        )
+        for row, cells in enumerate(rows)
+    ]
+
+
+def _holds_data(cells: list[str], header: list[str]) -> bool:
+    is_comment = bool(cells) and cells[0].startswith("# ")
+    return any(cells) and cells != header and not is_comment
+
+
+def _faults(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Iterator[str]:
+    for row, (line, cells) in enumerate(sheet.rows):
+        if any(cells[len(sheet.header) :]):
+            yield (
+                f"row {line} has {len(cells)} cells and the header {len(sheet.header)}. "
+                "Put quotation marks around a value that holds the separator"
+            )
+            continue
+        for role in sheet.columns.keys() & table.keys():
+            cell, place = table[role][row], f"row {line}, {sheet.header[sheet.columns[role]]}"
+            if role == "pixel_mm":
+                if cell and _millimetres(cell) is None:
+                    yield f"{place}: {cell!r} is no size. Give millimetres, such as 0.5"
+            elif not cell or cell in ERROR_CELLS:
+                if labelled or role == "path":
+                    yield f"{place}: the cell is {cell or 'blank'}. Fill it in or remove the row"
+            elif role == "split" and heading_key(cell) not in SPLIT_NAMES:
+                yield (
+                    f"{place}: {cell!r} is not train, test or extra. For your own folds, "
+                    "call the column 'fold' and use --split-by fold"
+                )
+
+
+def _millimetres(cell: str) -> float | None:
+    try:
+        size = float(cell.lower().removesuffix("mm").replace(",", "."))
+    except ValueError:
+        return None
+    return size if 0 < size < math.inf else None

@@ -1,0 +1,117 @@
+"""Whether a label can be told, on held-out patients, from things that are not anatomy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from noctule.cohort.case import heading_key, spelling_key
+from noctule.cohort.cohort import Cohort
+from noctule.foundation.aliases import Array
+
+STRONG = 0.5  # share of the class found, less the share of the others mistaken for it
+SURE = 3.5  # standard errors, counted in patients; high because many cues and classes are tried
+FEW_PATIENTS = 5  # values seen in fewer patients are pooled as "unusual"
+NOT_CUES = ("PatientID", "StudyInstanceUID")
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A cue that gives a class away.
+
+    Attributes:
+        found: the share of the class's images that the cue alone finds.
+        mistaken: the share of the other images that it takes for that class.
+    """
+
+    cue: str
+    label: str
+    found: float
+    mistaken: float
+    explanation: str
+
+
+def find_shortcuts(cohort: Cohort) -> list[Shortcut]:
+    """For each telling cue, the class that it gives away best; the strongest first."""
+    if len(cohort.classes) < 2:
+        return []
+    shortcuts = []
+    for cue, values in _cues(cohort):
+        codes = _pool_unusual(values, cohort.groups)
+        if codes.min() == codes.max():
+            continue
+        tried = [
+            _tell(codes, cohort.labels == k, cohort.groups) for k in range(len(cohort.classes))
+        ]
+        best = max(range(len(tried)), key=lambda k: tried[k][0] - tried[k][1])
+        (found, mistaken), label = tried[best], cohort.classes[best]
+        if found - mistaken >= STRONG:
+            explanation = (
+                f"{cue[0].upper()}{cue[1:]} alone finds {found:.0%} of the {label!r} images of "
+                f"held-out patients and mistakes {mistaken:.0%} of the others for them, so a "
+                "model can score well without looking at the disease."
+            )
+            shortcuts.append(Shortcut(cue, label, found, mistaken, explanation))
+    return sorted(shortcuts, key=lambda shortcut: shortcut.mistaken - shortcut.found)
+
+
+def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
+    """Each cue's name, and its value for each case as one of a few categories."""
+    profiles = cohort.profiles
+    shapes = [profile.shape for profile in profiles]
+    yield "image size (width and height)", _categories(shapes, np.prod([s[:2] for s in shapes], 1))
+    yield "pixel spacing", [p.spacing and tuple(round(mm, 2) for mm in p.spacing) for p in profiles]
+    pictures = np.stack([profile.thumbnail for profile in profiles])
+    edges = (pictures[:, 0], pictures[:, -1], pictures[:, :, 0], pictures[:, :, -1])
+    border = np.concatenate(edges, axis=1, dtype=np.float32)
+    # Coarse steps: the faint noise of a dark border changes with the scan's brightest spot.
+    measures = [_bins(values // 8, 4) for values in (border.mean(axis=1), border.std(axis=1))]
+    yield "the look of the border pixels", list(zip(*measures, strict=True))
+    for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*NOT_CUES}):
+        name = f"the DICOM tag {tag}" if tag[0].isupper() else f"the files' {tag}"
+        yield name, [profile.tags.get(tag) for profile in profiles]
+    for column in cohort.cases[0].columns:
+        cells = [spelling_key(case.columns[column]) for case in cohort.cases]
+        if cells == [spelling_key(case.patient) for case in cohort.cases]:
+            continue
+        try:
+            numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+        except ValueError:
+            yield f"the column {column!r}", cells
+        else:
+            if heading_key(column) not in ("id", "index", "unnamed0", "no", "nr"):
+                yield f"the column {column!r}", _categories(cells, numbers)
+
+
+def _categories(values: Sequence[object], amounts: Array) -> Sequence[object]:
+    """Common values as they are, and the rest by the range that their amount falls in."""
+    _, codes, counts = np.unique([str(v) for v in values], return_inverse=True, return_counts=True)
+    common = counts[codes] >= max(FEW_PATIENTS, len(values) / 20)
+    return list(np.where(common, codes + 4, _bins(amounts, 4)))
+
+
+def _bins(amounts: Array, count: int) -> Array:
+    ranks = np.searchsorted(np.sort(amounts), amounts)
+    return ranks * count // len(amounts)
+
+
+def _pool_unusual(values: Sequence[object], groups: Array) -> Array:
+    numbers: dict[object, int] = {}
+    codes = np.array([numbers.setdefault(value, len(numbers) + 1) for value in values])
+    patients = np.bincount(np.unique(codes * len(codes) + groups) // len(codes))
+    return np.where(patients[codes] < min(FEW_PATIENTS, (groups.max() + 1) // 4), 0, codes)
+
+
+def _tell(codes: Array, member: Array, groups: Array) -> tuple[float, float]:
+    """Leave one patient out: call a scan a member if its value is commoner among members."""
+    own_cell = np.unique(codes * len(codes) + groups, return_inverse=True)[1]
+
+    def share_elsewhere(rows: Array) -> Array:
+        alike = np.bincount(codes, rows)[codes] - np.bincount(own_cell, rows)[own_cell]
+        return np.asarray(alike / np.maximum(rows.sum() - np.bincount(groups, rows)[groups], 1))
+
+    called = share_elsewhere(member) > share_elsewhere(~member)
+    found, mistaken = called[member].mean(), called[~member].mean()
+    patients = np.array([len(np.unique(groups[rows])) for rows in (member, ~member)])
+    error = np.sqrt(called.mean() * (1 - called.mean()) * (1 / patients).sum())
+    return (float(found), float(mistaken)) if found - mistaken > SURE * error else (0.0, 0.0)

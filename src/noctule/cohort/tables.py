@@ -1,0 +1,94 @@
+"""CSV, TSV and workbook files to rows of text."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from noctule.foundation.errors import InputError
+
+SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+MOST_BYTES = 200_000_000
+MOST_ROWS = 500_000
+MOST_CELLS = 20_000_000
+
+Row = tuple[int, list[str]]
+"""A row's number as an editor shows it, and its cells."""
+
+
+def readings(path: Path) -> Iterator[Iterator[Row]]:
+    """Each way to read the file as a table: one per worksheet, or one per separator."""
+    _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
+    content = path.read_bytes()
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        yield from _worksheets(path, content)
+        return
+    import chardet
+
+    guess = chardet.detect(
+        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1
+    )
+    if guess["encoding"] is None:
+        raise InputError(f"{path} is not a label sheet. Give a CSV, TSV or xlsx file, or a folder.")
+    text = content.decode(guess["encoding"], errors="replace")
+    for separator in ",;\t|":
+        yield _text_rows(path, text, separator)
+
+
+def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            _require_within(path, line, MOST_ROWS, "rows")
+            if any(_swallows_rows(cell, separator, len(cells)) for cell in cells):
+                raise csv.Error("a quotation mark is not closed")
+            yield line, [_tidy(cell) for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {line}: {error}. Check its quotation marks.") from None
+
+
+def _swallows_rows(cell: str, separator: str, width: int) -> bool:
+    """Whether a cell holds what look like whole rows, rather than a note of several lines."""
+    lines = cell.splitlines()[1:]
+    return width > 1 and any(
+        line.count(separator) >= width - 1 and "." in line.partition(separator)[0].rstrip(".")
+        for line in lines
+    )
+
+
+def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Row]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if content.startswith(b"PK"):
+            unpacked = sum(part.file_size for part in zipfile.ZipFile(path).infolist())
+            _require_within(path, unpacked, MOST_BYTES, "bytes when unpacked")
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in workbook.sheet_names:
+            sheet = workbook.get_sheet_by_name(name)
+            rows, columns = (index + 1 for index in sheet.end or (0, 0))
+            _require_within(path, rows, MOST_ROWS, "rows")
+            _require_within(path, rows * columns, MOST_CELLS, "cells")
+            cells = sheet.to_python(skip_empty_area=False)
+            yield ((line, list(map(_as_text, row))) for line, row in enumerate(cells, 1))
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} cannot be read as a workbook ({error}). Save it again, without a password."
+        ) from None
+
+
+def _as_text(cell: object) -> str:
+    # A workbook stores patient 12 as 12.0.
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else _tidy(str(cell))
+
+
+def _tidy(cell: str) -> str:
+    return cell.replace("\ufeff", "").replace("\u200b", "").replace("\x1a", "").strip()
+
+
+def _require_within(path: Path, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise InputError(f"{path} has more than {limit:,} {unit}, the limit. Use a part of it.")

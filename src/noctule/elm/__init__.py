@@ -1,0 +1,1 @@
+"""The mathematics of extreme learning machines, as plain functions of tensors on any device."""

@@ -1,0 +1,100 @@
+"""A kernel ELM over several blocks of features, each with a searched weight of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noctule.elm.kernels import squared_distances
+from noctule.elm.readout import kernel_readout
+from noctule.elm.scaling import fit_scaling, standardise
+from noctule.elm.targets import Targets
+from noctule.estimators.kernel import SEARCH_ROWS
+from noctule.estimators.searching import Search
+from noctule.foundation.aliases import Array
+from noctule.foundation.bundle import State, nest, part
+from noctule.search import SearchResult
+
+START_WIDTH = 0.6  # shared among the blocks
+START_RIDGE = 0.2
+REACH = 50.0  # each value is searched within this factor of its start
+
+
+@dataclass(frozen=True, eq=False)
+class FittedBlocks:
+    """`held_out` has each training row's exact score without its own patient."""
+
+    state: State
+    held_out: Tensor
+    values: Mapping[str, float]
+    search: SearchResult
+
+
+def fit_blocks(
+    blocks: Mapping[str, Tensor],
+    start: Mapping[str, float],
+    targets: Targets,
+    search: Search,
+    seed: int,
+) -> FittedBlocks:
+    """Fit exp(-sum of weight x mean squared difference), tuned on leave-one-patient-out error."""
+    scalings = {name: fit_scaling(block) for name, block in blocks.items()}
+    # Rounded now to what the model file holds, so that a reloaded model is this very one.
+    centres = {name: standardise(scalings[name], block).half() for name, block in blocks.items()}
+    rows = targets.sample(SEARCH_ROWS, seed, hard_limit=2 * SEARCH_ROWS)
+    sampled = targets.take(rows)
+    distances = torch.stack([_distances(each[rows]) for each in centres.values()])
+
+    def cost(values: Array) -> float:
+        weights = torch.from_numpy(values[:-1]).to(distances)
+        kernel = torch.tensordot(-weights, distances, 1).exp_()
+        return float(sampled.squared_error(kernel_readout(kernel, sampled, values[-1]).held_out))
+
+    shares = np.array([start[name] for name in blocks])
+    first = np.r_[START_WIDTH * shares / shares.sum(), START_RIDGE]
+    bounds = np.outer(first, [1 / REACH, REACH])
+    result = search.run(
+        lambda batch: [cost(values) for values in batch], bounds, first, seed, kinds="log"
+    )
+    values = dict(zip([*blocks, "ridge"], result.x.tolist(), strict=True))
+    exponent = torch.zeros(len(targets.labels), len(targets.labels), device=distances.device)
+    for name, each in centres.items():
+        exponent.sub_(_distances(each), alpha=values[name])
+    readout = kernel_readout(exponent.exp_(), targets, values["ridge"])
+    parts = {
+        name: {**scalings[name], "centres": centres[name], "weight": torch.tensor([values[name]])}
+        for name in blocks
+    }
+    return FittedBlocks(
+        {**nest(**parts), "dual": readout.weights}, readout.held_out, values, result
+    )
+
+
+class BlockScorer:
+    """Scores new rows, given as the same named blocks."""
+
+    def __init__(self, state: State) -> None:
+        self.dual = state["dual"]
+        self.parts = {
+            name: part(state, name)
+            for name in sorted({key.split("/")[0] for key in state} - {"dual"})
+        }
+        for each in self.parts.values():
+            each["centres"] = each["centres"].float()
+            each["lengths"] = each["centres"].square().sum(1)
+
+    def __call__(self, blocks: Mapping[str, Tensor]) -> Tensor:
+        """(rows, classes)."""
+        terms = []
+        for name, each in self.parts.items():
+            rows = standardise(each, blocks[name])
+            distances = squared_distances(rows, each["centres"], each["lengths"])
+            terms.append(distances * (each["weight"] / rows.shape[1]))
+        return torch.stack(terms).sum(0).neg().exp() @ self.dual
+
+
+def _distances(centres: Tensor) -> Tensor:
+    rows = centres.float()
+    return squared_distances(rows, rows).div_(rows.shape[1])

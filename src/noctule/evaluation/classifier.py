@@ -1,0 +1,94 @@
+"""A fitted recipe with its calibration: features in, probabilities out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from noctule.evaluation.calibration import calibrate, fit_calibration
+from noctule.evaluation.novelty import fit_novelty, novelty
+from noctule.features.describer import Features
+from noctule.foundation.bundle import Bundle, State, nest, part
+from noctule.networks.runtime import Runtime
+from noctule.recipes.recipe import LabelRecipe, Training, stacked
+
+DECIDING_VIEWS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Each tensor has a row for each scan.
+
+    Attributes:
+        balanced: (scans, classes), the probabilities if all classes were equally common.
+        probabilities: (scans, classes), at the training cohort's class shares.
+        novelty: above 1 for a scan unlike any in training; 0 where that was not assessed.
+        views: (scans, 3), the views with most evidence for the predicted class; -1 for none.
+        heat: (scans, rows, columns), that evidence within the first of them; empty without maps.
+    """
+
+    balanced: Tensor
+    probabilities: Tensor
+    novelty: Tensor
+    views: Tensor
+    heat: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        """The rows of several, in order."""
+        return cls(
+            **{name: torch.cat([vars(each)[name] for each in parts]) for name in vars(parts[0])}
+        )
+
+
+class Classifier:
+    """Predicts with the state that `fit_classifier` returned."""
+
+    def __init__(
+        self, recipe: LabelRecipe, state: State, runtime: Runtime, *, explain: bool
+    ) -> None:
+        self.device = runtime.hardware.device
+        self.scorer = recipe.scorer(part(state, "recipe", self.device), runtime, explain=explain)
+        self.calibration, self.familiar = part(state, "calibration"), part(state, "novelty")
+
+    def predict(self, scans: Sequence[Features]) -> Predictions:
+        """One row for each scan."""
+        return Predictions.joined([self._predict(batch) for batch in stacked(scans, self.device)])
+
+    def embed(self, scans: Sequence[Features]) -> Tensor:
+        """(scans, width)."""
+        return torch.cat(
+            [self.scorer(batch).embedding.cpu() for batch in stacked(scans, self.device)]
+        )
+
+    def _predict(self, batch: Features) -> Predictions:
+        scores = self.scorer(batch)
+        balanced, probabilities = calibrate(self.calibration, scores.values.cpu())
+        each = torch.arange(len(balanced))
+        strange = novelty(self.familiar, scores.embedding.cpu()) if self.familiar else 0.0 * each
+        views, heat = torch.full((len(each), DECIDING_VIEWS), -1), torch.empty(len(each), 0, 0)
+        if scores.maps is not None:
+            maps = scores.maps.cpu()[each, balanced.argmax(1)]
+            evidence, strongest = maps.sum((2, 3)).topk(min(DECIDING_VIEWS, maps.shape[1]))
+            # A view with under a quarter of the first one's evidence decided nothing.
+            views[:, : strongest.shape[1]] = strongest.where(evidence >= evidence[:, :1] / 4, -1)
+            heat = maps[each, strongest[:, 0]]
+        return Predictions(balanced, probabilities, strange, views, heat)
+
+
+def fit_classifier(recipe: LabelRecipe, training: Training, *, final: bool) -> Bundle:
+    """Fit and calibrate. The `final` model also learns what familiar scans look like."""
+    fit = recipe.fit(training)
+    judged = training if fit.rows is None else training.take(fit.rows)
+    shares = torch.bincount(training.labels, minlength=training.classes) / len(training.labels)
+    calibration = fit_calibration(
+        *(each.cpu().numpy() for each in (fit.held_out, judged.labels, judged.groups, shares))
+    )
+    state = nest(recipe=fit.state, calibration=calibration)
+    if final:
+        embeddings = Classifier(recipe, state, training.runtime, explain=False).embed(
+            training.scans
+        )
+        state |= nest(novelty=fit_novelty(embeddings, training.groups))
+    return Bundle(state, fit.notes)

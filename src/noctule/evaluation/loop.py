@@ -1,0 +1,49 @@
+"""The one fold loop."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from noctule.evaluation.folds import Fold
+from noctule.foundation.bundle import Bundle
+from noctule.foundation.hardware import Mapper
+from noctule.foundation.progress import Progress
+
+Report = Callable[[float], None]
+FoldTask = Callable[[Fold, Report, Path | None], Bundle]
+"""Fits one fold. It may report the share that is done, and keep a journal in the given file."""
+
+
+def run_folds(
+    plan: Sequence[Fold],
+    task: FoldTask,
+    checkpoints: Path,
+    spread: Mapper,
+    progress: Progress,
+    *,
+    remote: bool,
+    workers: int | None = None,
+) -> list[Bundle]:
+    """Each fold's result. Finished folds are kept in `checkpoints` and never run twice."""
+    files = [checkpoints / f"fold-{index}.safetensors" for index in range(len(plan))]
+    done = [float(file.exists()) for file in files]
+
+    def advance(index: int, share: float) -> None:
+        done[index] = share
+        progress("Training", sum(done), len(plan))
+
+    def here(index: int) -> Bundle:
+        return task(
+            plan[index], lambda share: advance(index, share), files[index].with_suffix(".json")
+        )
+
+    def elsewhere(index: int) -> Bundle:
+        return task(plan[index], lambda share: None, None)
+
+    progress("Training", sum(done), len(plan))
+    pending = [index for index, file in enumerate(files) if not file.exists()]
+    for result, index in zip(
+        spread(elsewhere if remote else here, pending, workers), pending, strict=True
+    ):
+        result.save(files[index])
+        advance(index, 1)
+    return [Bundle.load(file) for file in files]

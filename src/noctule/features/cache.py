@@ -1,0 +1,96 @@
+"""Features kept on disk, by the content of the images and everything that shaped them."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+from safetensors import SafetensorError
+
+from noctule.foundation.aliases import Array
+from noctule.foundation.errors import InputError
+from noctule.foundation.writing import write_whole
+
+if TYPE_CHECKING:
+    from noctule.features.describer import Features
+
+FOLDER_VARIABLE = "NOCTULE_CACHE"
+SIZE_VARIABLE = "NOCTULE_CACHE_GB"
+
+
+def cache_folder() -> Path:
+    """Where features are kept."""
+    return Path(
+        os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("noctule")
+    ).absolute()
+
+
+def size_limit() -> float:
+    """The most bytes that the cache keeps."""
+    text = os.environ.get(SIZE_VARIABLE) or "10"
+    if not text.replace(".", "", 1).isdecimal():
+        raise InputError(
+            f"{SIZE_VARIABLE} is {text!r}. Give gigabytes, such as 10, or 0 for no cache."
+        )
+    return float(text) * 1e9
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    """One file for each scan. Several runs may share it; a damaged entry is a miss."""
+
+    folder: Path
+
+    def entry(self, key: str, images: Array) -> Path:
+        """The file for these images under this describer's key."""
+        digest = hashlib.sha256(f"{key} {images.shape}".encode())
+        digest.update(images.data)
+        return self.folder / "features" / f"{digest.hexdigest()}.features"
+
+    def load(self, entry: Path) -> "Features | None":
+        """The features in an entry, or None."""
+        from safetensors.torch import load
+
+        try:
+            features = load(entry.read_bytes())
+        except (OSError, SafetensorError):
+            return None
+        with contextlib.suppress(OSError):
+            entry.touch()  # the least recently used go first
+        return features
+
+    def store(self, entry: Path, features: "Features") -> None:
+        """Keep features. A cache that cannot be written only costs time."""
+        from safetensors.torch import save
+
+        with contextlib.suppress(OSError):
+            write_whole(entry, save(dict(features)))
+
+    def trim(self, most_bytes: float) -> tuple[int, int]:
+        """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""
+        entries = []
+        for file in (self.folder / "features").glob("*.features"):
+            with contextlib.suppress(OSError):  # another run may be trimming too
+                status = file.stat()
+                entries.append((status.st_mtime, status.st_size, file))
+        entries.sort(reverse=True)
+        total = sum(size for _, size, _ in entries)
+        while total > most_bytes:
+            _, size, file = entries.pop()
+            total -= size
+            with contextlib.suppress(OSError):
+                file.unlink()
+        return len(entries), total
+
+
+@contextlib.contextmanager
+def open_cache() -> Iterator[FeatureCache | None]:
+    """The user's cache, trimmed to its limit afterwards; None if that limit is 0."""
+    cache, limit = FeatureCache(cache_folder()), size_limit()
+    yield cache if limit else None
+    if limit:
+        cache.trim(limit)

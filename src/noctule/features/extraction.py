@@ -1,0 +1,97 @@
+"""Reading, preparing and describing scans, side by side so that no core waits for a decoder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from noctule.features.cache import FeatureCache
+from noctule.features.describer import Describer, Features
+from noctule.foundation.aliases import Array
+from noctule.foundation.hardware import Hardware, Mapper
+from noctule.foundation.workers import batches, stop_if_abandoned
+from noctule.scans.finding import Source
+from noctule.scans.reading import UnreadableError, read_scan, reading_workers
+from noctule.scans.views import Views, ViewSettings, prepare_views
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """A scan's features, and the slice of the file that each view stands for."""
+
+    features: Features
+    slices: Array
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Everything that decides a scan's features. `dimensions` is 2 for images, 3 for volumes."""
+
+    view: ViewSettings
+    describer: Describer
+    dimensions: int
+    hardware: Hardware
+    cache: FeatureCache | None = None
+
+    def extract(
+        self, sources: Sequence[Source], spread: Mapper
+    ) -> Iterator[Described | UnreadableError]:
+        """Each scan's features in order, streamed; or the reason why it has none."""
+        together = self.hardware.batch_size if self.dimensions == 2 else 1
+        for results in spread(
+            self._extract_batch, batches(sources, together), reading_workers(sources)
+        ):
+            yield from results
+
+    def views(self, source: Source) -> Views | UnreadableError:
+        """A scan as the describer is given it."""
+        try:
+            scan = read_scan(source)
+        except UnreadableError as error:
+            return error
+        if scan.pixels.ndim != self.dimensions:
+            kinds = {2: "2D image", 3: "volume"}
+            reason = (
+                f"it is a {kinds[scan.pixels.ndim]}, and the model takes {kinds[self.dimensions]}s"
+            )
+            return UnreadableError(source.path, reason)
+        return prepare_views(scan, self.view)
+
+    def _extract_batch(self, sources: Sequence[Source]) -> list[Described | UnreadableError]:
+        prepared = [self.views(source) for source in sources]
+        readable = [views.images for views in prepared if isinstance(views, Views)]
+        features = iter(self._cached(readable))
+        return [
+            Described(next(features), views.slices) if isinstance(views, Views) else views
+            for views in prepared
+        ]
+
+    def _cached(self, scans: list[Array]) -> list[Features]:
+        cache, key = self.cache, self.describer.key
+        if cache is None or key is None:
+            return self._describe(scans)
+        entries = [cache.entry(key, images) for images in scans]
+        found = [cache.load(entry) for entry in entries]
+        missing = [index for index, features in enumerate(found) if features is None]
+        for index, features in zip(
+            missing, self._describe([scans[i] for i in missing]), strict=True
+        ):
+            cache.store(entries[index], features)
+            found[index] = features
+        return [features for features in found if features is not None]
+
+    def _describe(self, scans: list[Array]) -> list[Features]:
+        if not scans:
+            return []
+        images = torch.cat([torch.from_numpy(each).expand(-1, 3, -1, -1) for each in scans])
+        parts = []
+        for batch in images.split(self.hardware.batch_size):
+            stop_if_abandoned()
+            with torch.no_grad():
+                parts.append(self.describer.describe(batch))
+        sizes = [len(each) for each in scans]
+        split = {name: torch.cat([p[name] for p in parts]).cpu().split(sizes) for name in parts[0]}
+        return [
+            {name: arrays[index].contiguous() for name, arrays in split.items()}
+            for index in range(len(scans))
+        ]

@@ -1,0 +1,113 @@
+"""Spreading tasks over a Dask cluster, behind the same `map` as the local threads."""
+
+import logging
+import pickle
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from noctule.foundation.errors import InputError, listing
+from noctule.foundation.version import VERSION
+from noctule.foundation.workers import in_parallel, stop_if_abandoned
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PATIENCE = 10  # seconds to wait for a scheduler or its first worker
+ABSENCE = 120  # seconds without any worker before a run gives up
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A connection to a scheduler."""
+
+    client: Any
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+    ) -> Iterator[Result]:
+        """Results in order. `workers` is a limit of this machine's, so it does not apply."""
+        import cloudpickle
+
+        # Sent once, as a task: unlike scattered data, it outlives the worker that holds it.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            shared = self.client.submit(pickle.loads, cloudpickle.dumps(function), pure=False)
+
+        def remotely(item: Item) -> Result:
+            future, idle = self.client.submit(_on_one_core, shared, item, pure=False), 0
+            while idle < ABSENCE:
+                try:
+                    result: Result = future.result(timeout=1)
+                except TimeoutError:
+                    stop_if_abandoned()
+                    idle = 0 if self.client.nthreads() else idle + 1
+                else:
+                    return result
+            raise InputError(
+                "The cluster has lost all its workers. Run the command again to resume."
+            )
+
+        return in_parallel(remotely, items, max(2, 2 * sum(self.client.nthreads().values())))
+
+    def require_files(self, files: Sequence[Path]) -> None:
+        """Stop unless every worker sees a sample of these files, and runs this version."""
+        sample = [str(file) for file in files[:: max(1, len(files) // 50)] if file.exists()]
+
+        def inspect() -> tuple[str, list[str]]:
+            from importlib.metadata import distributions
+            from pathlib import Path
+
+            found = next(iter(distributions(name="noctule")), None)
+            return found.version if found else "none", [f for f in sample if not Path(f).exists()]
+
+        faults = [
+            f"{worker} cannot see {missing[0]}"
+            if missing
+            else f"{worker} has Noctule version {version}"
+            for worker, (version, missing) in self.client.run(inspect).items()
+            if missing or version != VERSION
+        ]
+        if faults:
+            raise listing(
+                f"Workers need Noctule {VERSION} and the scans under the same paths:", faults
+            )
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Cluster | None]:
+    """The cluster at `address`, or None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            '--scheduler needs Dask. In the checkout: pip install ".[cluster]"'
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=PATIENCE, set_as_default=False)
+    except (OSError, ValueError):
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give "
+            "the address that it prints, such as tcp://127.0.0.1:8786."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=PATIENCE)
+        except TimeoutError:
+            raise InputError(
+                f"The scheduler has no workers. Start `dask worker {address}`."
+            ) from None
+        yield Cluster(client)
+
+
+def _on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
+    import torch
+
+    torch.set_num_threads(1)
+    return function(item)

@@ -1,0 +1,26 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message says what was found and what to do."""
+
+
+def listing(heading: str, items: Iterable[str]) -> InputError:
+    """One error for many faults, so that they can all be mended in one go."""
+    return InputError("\n  ".join([heading, *items]))
+
+
+def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
+    """An error for a name that is not among those allowed, with the likely one."""
+    names = list(allowed)
+    close = get_close_matches(value, names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def count(number: int, noun: str) -> str:
+    """'1 image', '2 images'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

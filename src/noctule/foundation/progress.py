@@ -1,0 +1,21 @@
+"""How long work tells its caller where it stands, without printing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+Progress = Callable[[str, float, float], None]
+"""Called with a stage's name, the amount done and the total, from any thread."""
+
+
+def silent(stage: str, done: float, total: float) -> None:
+    """The progress callback that shows nothing."""
+
+
+def tracked(items: Iterable[Item], stage: str, total: int, progress: Progress) -> Iterator[Item]:
+    """Yield `items`, reporting each as it arrives."""
+    progress(stage, 0, total)
+    for done, item in enumerate(items, 1):
+        progress(stage, done, total)
+        yield item

@@ -1,0 +1,27 @@
+"""Frozen, validated settings whose errors a user can act on."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from noctule.foundation.errors import listing
+
+
+class Settings(BaseModel):
+    """A group of a recipe's settings: one table of its TOML."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, naming every wrong one."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = (
+                f"{'.'.join(map(str, fault['loc']))} = {fault['input']!r}: "
+                + fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                for fault in error.errors()
+            )
+            raise listing("These settings are not valid:", faults) from None

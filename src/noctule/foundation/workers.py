@@ -1,0 +1,61 @@
+"""Threads for work that releases the interpreter lock: decoding, networks, linear algebra."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_WORKERS = 8  # each holds a decoded scan or a fold, so memory bounds them before cores do
+WORKING_MEMORY = 3 * 2**30
+
+_worker = threading.local()
+
+
+def core_count() -> int:
+    """The cores that this process may use, which a cluster's scheduler may have narrowed."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def workers_within(bytes_each: int) -> int:
+    """As many workers as there are cores, or fewer where together they would fill the memory."""
+    return max(1, min(core_count(), MOST_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
+
+
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Generator[Result, None, None]:
+    """Yield `function(item)` in order, working only a little ahead of the consumer."""
+    workers = workers or workers_within(0)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """End a long task whose result nobody waits for, as after Ctrl-C."""
+    if hasattr(_worker, "stop") and _worker.stop.is_set():
+        raise CancelledError
+
+
+def batches(items: Iterable[Item], size: int) -> Iterable[list[Item]]:
+    """Lists of `size` items; the last may be shorter."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

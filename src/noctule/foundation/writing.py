@@ -1,0 +1,34 @@
+"""Writing files safely: whole or not at all, and with text that stays text."""
+
+import csv
+import io
+import re
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Write beside `path` and then rename, so that no reader ever sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One line of CSV in which no text can turn into a spreadsheet formula."""
+    line = io.StringIO()
+    csv.writer(line).writerow(f"'{cell}" if _is_formula(cell) else cell for cell in cells)
+    return line.getvalue()
+
+
+def _is_formula(cell: object) -> bool:
+    # Signs and signed numbers, such as the labels "+" and "-1", compute nothing.
+    starts = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
+    return bool(starts) and not re.fullmatch(r"[+-]+|[+-]\d+([.,]\d+)?", str(cell))

@@ -1,0 +1,1 @@
+"""Pretrained networks: their weights, running them fast, and training parts on top."""

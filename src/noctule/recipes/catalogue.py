@@ -1,0 +1,113 @@
+"""Recipes by name or file, with settings changed. Listing them loads no heavy library."""
+
+import importlib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from noctule.foundation.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from noctule.recipes.recipe import Recipe
+
+Changes = Mapping[str, Any] | Iterable[str]
+"""Settings by dotted key: `{"view.size": 280}` or `["view.size=280"]`."""
+
+FOLDER = Path(__file__).parent
+
+
+def recipe_summaries() -> dict[str, str]:
+    """Each built-in recipe's name and the first line of its file."""
+    files = sorted(FOLDER.glob("*.toml"), key=lambda file: (file.stem != "default", file.stem))
+    return {file.stem: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for file in files}
+
+
+def recipe_text(name: str) -> str:
+    """A built-in recipe's TOML."""
+    if name not in (names := recipe_summaries()):
+        raise unknown("recipe", name, names)
+    return (FOLDER / f"{name}.toml").read_text("utf-8")
+
+
+def load_recipe(source: str | os.PathLike[str], changes: Changes = ()) -> "Recipe":
+    """A built-in recipe, or a TOML file that names one and changes some of its settings."""
+    name, from_file = os.fspath(source), {}
+    if name.lower().endswith(".toml"):
+        from_file = _read_file(Path(name))
+        name = str(from_file.pop("recipe", "default"))
+    values = tomllib.loads(recipe_text(name))
+    for key, value in (*from_file.items(), *_pairs(changes)):
+        _assign(values, key, value)
+    return build_recipe(values)
+
+
+def build_recipe(values: Mapping[str, Any]) -> "Recipe":
+    """A recipe from all of its settings, as a model file holds them."""
+    # The code to load comes from our own file, never from `values`.
+    method = tomllib.loads(recipe_text(values["recipe"]))["method"]
+    module = importlib.import_module(f"{__package__}.{method}")
+    recipe: Recipe = module.RECIPE.parse({**values, "method": method})
+    return recipe
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else the text as it is."""
+    try:
+        return tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")[
+            "value"
+        ]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    import chardet
+
+    try:
+        content = path.read_bytes()
+        return tomllib.loads(content.decode(chardet.detect(content)["encoding"] or "utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"The recipe {path} cannot be read: {error}. `noctule recipes default` prints a valid one."
+        ) from None
+
+
+def _pairs(changes: Changes) -> Iterator[tuple[str, Any]]:
+    if isinstance(changes, Mapping):
+        yield from changes.items()
+        return
+    for change in [changes] if isinstance(changes, str) else changes:
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise InputError(f"The setting {change!r} has no value. Write it as KEY=VALUE.")
+        yield key.strip(), parse_value(text.strip())
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            _assign(values, f"{key}.{name}", inner)
+        return
+    places = {name: (table, last) for name, table, last in _places(values, "")}
+    del places["recipe"]
+    key = key.replace("-", "_")
+    # The end of a key will do where only one setting ends so.
+    matches = [key] if key in places else [name for name in places if name.endswith(f".{key}")]
+    if len(matches) > 1:
+        raise InputError(f"The setting {key!r} could be {' or '.join(matches)}. Give it in full.")
+    if not matches:
+        raise unknown(f"{values['recipe']} setting", key, sorted(places.keys() - {"method"}))
+    table, last = places[matches[0]]
+    table[last] = value
+
+
+def _places(table: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
+    """Each setting's dotted key, the table that holds it, and its key there."""
+    for key, value in table.items() if isinstance(table, dict) else enumerate(table):
+        is_tables = isinstance(value, list) and value and isinstance(value[0], dict)
+        if not isinstance(value, dict):
+            yield f"{prefix}{key}", table, key
+        if isinstance(value, dict) or is_tables:
+            yield from _places(value, f"{prefix}{key}.")

@@ -1,0 +1,133 @@
+"""Our recipe: global pooling for diffuse findings, attention for focal ones, and a kernel ELM."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from noctule.estimators.blocks import BlockScorer, fit_blocks
+from noctule.estimators.searching import Search, search_note
+from noctule.features.describer import Describer, Features
+from noctule.features.pooling import POOLINGS, PoolingSettings, pooled_layers
+from noctule.foundation.bundle import State, nest, part
+from noctule.foundation.seeds import child_seed
+from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
+from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import Tokens, unpack_tokens
+from noctule.recipes.recipe import Fit, LabelRecipe, Scorer, Scores, Training, stacked
+
+# Where the search starts: each block's share of the kernel.
+START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
+
+
+class Default(LabelRecipe):
+    """See default.toml."""
+
+    backbones: tuple[PoolingSettings, ...] = Field(min_length=1)
+    attention: AttentionSettings
+    search: Search
+
+    citations: ClassVar = (
+        "Huang et al. 2012, extreme learning machine for regression and multiclass classification",
+        "Ilse et al. 2018, attention-based deep multiple instance learning",
+        "Yang 2010, a new metaheuristic bat-inspired algorithm",
+    )
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of the features that hold tokens."""
+        return [
+            f"{n}.tokens.{layer}"
+            for n, each in enumerate(self.backbones)
+            for layer in each.attention
+        ]
+
+    def summary(self) -> str:
+        attention = f" and by attention heads, cross-fitted over {self.attention.members} parts of the training patients"
+        return (
+            f"Features from several layers of the frozen networks {' and '.join(b.name for b in self.backbones)} "
+            f"were pooled globally{attention * bool(self.layers)}. A kernel extreme learning machine with "
+            "classes weighed equally classified them. The weight of each block of features and the ridge "
+            f"were {self.search.summary()}, against exact leave-one-patient-out error."
+        )
+
+    def describer(self, runtime: Runtime) -> Describer:
+        return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
+
+    def fit(self, training: Training) -> Fit:
+        hardware, blind = training.runtime.hardware, training.inner_folds(self.attention.members)
+        heads = {}
+        for layer in self.layers:
+            tokens, seed = Tokens(training.scans, layer, hardware), child_seed(training.seed, layer)
+            heads[layer] = train_attention(
+                tokens, training.labels, training.classes, blind, self.attention, seed
+            )
+            training.report(len(heads) / (len(self.layers) + 1))
+        described, done = [], 0
+        for batch in stacked(training.scans, hardware.device):
+            count = len(next(iter(batch.values())))
+            described.append(
+                _blocks(batch, heads, blind[done : done + count].to(hardware.device))[0]
+            )
+            done += count
+        blocks = {
+            name: torch.cat([each.pop(name) for each in described]) for name in list(described[0])
+        }
+        start = {name: START[name.split(".")[-1]] for name in blocks}
+        fitted = fit_blocks(blocks, start, training.targets(), self.search, training.seed)
+        notes = {
+            "searches": [
+                search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
+            ],
+            "tables": [self._table(fitted.values)],
+        }
+        return Fit(nest(kernel=fitted.state, **heads), fitted.held_out, notes=notes)
+
+    def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
+        heads = {layer: part(state, layer) for layer in self.layers}
+        kernel = BlockScorer(part(state, "kernel"))
+
+        def score(batch: Features) -> Scores:
+            blocks, maps = _blocks(batch, heads)
+            typical = [blocks[name] for name in sorted(blocks) if name.endswith(".spread")]
+            return Scores(kernel(blocks), torch.cat(typical or list(blocks.values()), dim=1), maps)
+
+        return score
+
+    def _table(self, values: Mapping[str, float]) -> dict[str, object]:
+        def title(name: str) -> str:
+            number, _, kind = name.rpartition(".")
+            return (
+                f"{kind}, {self.backbones[int(number)].name}"
+                if number
+                else kind.replace("read", "readers")
+            )
+
+        rows = [[title(name), f"{value:.3g}"] for name, value in values.items()]
+        return {"title": "Tuned kernel", "header": ["Block", "Weight"], "rows": rows}
+
+
+def _blocks(
+    batch: Features, heads: Mapping[str, State], blind: Tensor | None = None
+) -> tuple[dict[str, Tensor], Tensor | None]:
+    """Each scan's blocks of features, pooled over its views, and the detectors' attention."""
+    blocks = {
+        name: batch[name].amax(1) if name.endswith(".peaks") else batch[name].mean(1)
+        for name in sorted(batch)
+        if name.split(".")[-1] in POOLINGS
+    }
+    attended = [
+        apply_attention(state, unpack_tokens(batch, layer), blind) for layer, state in heads.items()
+    ]
+    if not attended:
+        return blocks, None
+    blocks["read"] = torch.cat([each.read for each in attended], dim=1)
+    blocks["detected"] = torch.cat([each.detected for each in attended], dim=1)
+    blocks["evidence"] = torch.stack([each.evidence for each in attended]).mean(0)
+    alike = [each.maps for each in attended if each.maps.shape[3:] == attended[0].maps.shape[3:]]
+    return blocks, torch.stack(alike).mean(0)
+
+
+RECIPE = Default

@@ -1,0 +1,91 @@
+"""A peer: logistic regression on a frozen network's pooled features."""
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from noctule.elm.scaling import fit_scaling, standardise
+from noctule.elm.targets import Targets
+from noctule.features.describer import Describer, Features
+from noctule.features.pooling import final_layer
+from noctule.foundation.bundle import State
+from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import unpack_tokens
+from noctule.recipes.recipe import Fit, LabelRecipe, Scorer, Scores, Training
+
+INNER_FOLDS = 4
+
+
+class Probe(LabelRecipe):
+    """See probe.toml."""
+
+    backbone: str
+    strengths: tuple[PositiveFloat, ...] = Field(min_length=1)
+
+    def summary(self) -> str:
+        return (
+            f"A logistic regression with classes weighed equally was fitted to the pooled features of "
+            f"the frozen network {self.backbone}. Its penalty was chosen by inner folds of patients."
+        )
+
+    def describer(self, runtime: Runtime) -> Describer:
+        return final_layer(self.backbone, runtime.weights, self.view.size, runtime.hardware)
+
+    def fit(self, training: Training) -> Fit:
+        targets = training.targets()
+        pooled = torch.stack([scan["pooled"].mean(0) for scan in training.scans]).to(
+            targets.weights
+        )
+        scaling = fit_scaling(pooled)
+        features, folds = standardise(scaling, pooled), training.inner_folds(INNER_FOLDS)
+        held_out = {strength: torch.zeros_like(targets.values) for strength in self.strengths}
+        for strength, scores in held_out.items():
+            for held in (folds == fold for fold in folds.unique() if len(folds.unique()) > 1):
+                weights, biases = logistic_regression(
+                    features[~held], targets.take(~held), strength
+                )
+                scores[held] = features[held] @ weights + biases
+        best = min(held_out, key=lambda strength: targets.best_gain(held_out[strength])[1])
+        weights, biases = logistic_regression(features, targets, best)
+        return Fit({**scaling, "weights": weights, "biases": biases}, held_out[best])
+
+    def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
+        def score(batch: Features) -> Scores:
+            pooled, maps = batch["pooled"].mean(1), None
+            if explain and batch["tokens"].shape[-1] == pooled.shape[1]:
+                votes = (
+                    (unpack_tokens(batch, "tokens") - state["mean"])
+                    * state["factor"]
+                    @ state["weights"]
+                )
+                maps = votes.movedim(-1, 1).clamp(min=0)
+            return Scores(
+                standardise(state, pooled) @ state["weights"] + state["biases"], pooled, maps
+            )
+
+        return score
+
+
+def logistic_regression(
+    features: Tensor, targets: Targets, strength: float
+) -> tuple[Tensor, Tensor]:
+    """Weights and biases. `strength` is scikit-learn's C for the multinomial loss."""
+    weights = features.new_zeros(features.shape[1], targets.classes, requires_grad=True)
+    biases = features.new_zeros(targets.classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS(
+        [weights, biases], max_iter=200, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        errors = cross_entropy(features @ weights + biases, targets.labels, reduction="none")
+        total = (errors @ targets.weights + weights.square().sum() / (2 * strength)) / len(features)
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    return weights.detach(), biases.detach()
+
+
+RECIPE = Probe

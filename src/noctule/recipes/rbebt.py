@@ -1,0 +1,84 @@
+"""RBEBT (Zhu et al. 2023): a fine-tuned network whose last layers give way to a searched ELM."""
+
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from noctule.estimators.searching import Search, search_note
+from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_layer
+from noctule.features.describer import Features
+from noctule.foundation.bundle import State, nest, part
+from noctule.networks.runtime import Runtime
+from noctule.recipes.end_to_end import EndToEndRecipe, network_scorer, outputs
+from noctule.recipes.recipe import Fit, Scorer, Scores, Training
+
+
+class Rbebt(EndToEndRecipe):
+    """See rbebt.toml."""
+
+    head_width: int = Field(ge=2)
+    classifier: Literal["elm", "network"]
+    elm: ELMSettings
+    search: Search
+
+    citations: ClassVar = ("Zhu, Khan, Wang and Zhang 2023, doi:10.32604/cmc.2023.030790",)
+
+    def summary(self) -> str:
+        text = f"The network {self.backbone}, with a two-layer head, was {self.training_summary()}."
+        return text + (self.classifier == "elm") * (
+            f" An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the layers after the "
+            f"head's first. Its hidden weights were {self.search.summary()}."
+        )
+
+    def fit(self, training: Training) -> Fit:
+        inner, hardware = training.inner_patients(self.inner_share), training.runtime.hardware
+        network = self.assemble(
+            partial(self._head, training.classes), training.runtime, training.seed
+        )
+        self.train(network, training.take(~inner), (0, 0.9))
+        logits, pooled = outputs(network, training)
+        if self.classifier == "network":
+            return Fit(nest(network=network.state_dict()), logits[inner], inner)
+        with torch.no_grad():
+            features, targets = network.head[0](pooled), training.targets()
+        judging = inner.to(hardware.device)
+        layer, result = search_layer(
+            features, targets, self.elm, self.search, judging, hardware, training.seed
+        )
+        # Only the inner patients' features are like a new patient's, so they calibrate.
+        blind = fit_elm(features[~judging], targets.take(~judging), self.elm, layer).state
+        held_out = elm_scores(blind, features[judging], self.elm.activation)
+        state = nest(network=network.state_dict(), elm=blind)
+        return Fit(
+            state,
+            held_out,
+            inner,
+            {"searches": [search_note("Hidden weights", "Squared error", result)]},
+        )
+
+    def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
+        head = partial(self._head, len(state["network/head.3.bias"]))
+        network = self.assemble(head, runtime, None).restored(
+            part(state, "network"), runtime.hardware
+        )
+        by_network, elm = network_scorer(network, runtime, explain=explain), part(state, "elm")
+
+        def by_elm(batch: Features) -> Scores:
+            scores = by_network(batch)
+            return replace(
+                scores,
+                values=elm_scores(elm, network.head[0](scores.embedding), self.elm.activation),
+            )
+
+        return by_elm if elm else by_network
+
+    def _head(self, classes: int, width: int) -> nn.Sequential:
+        first, last = nn.Linear(width, self.head_width), nn.Linear(self.head_width, classes)
+        return nn.Sequential(first, nn.ReLU(), nn.BatchNorm1d(self.head_width), last)
+
+
+RECIPE = Rbebt

@@ -1,0 +1,1 @@
+"""Files to `Scan`. Each format's conventions are converted here, once."""

@@ -1,0 +1,28 @@
+"""A pydicom decoder for lossless and 12-bit JPEG, for which its usual plugin is GPL."""
+
+from pydicom import uid
+from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import DecodeRunner
+
+SYNTAXES = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit)
+
+
+def register() -> None:
+    """Offer `decode_frame` to pydicom."""
+    for syntax in SYNTAXES:
+        get_decoder(syntax).add_plugin("noctule", (__name__, "decode_frame"))
+
+
+def is_available(syntax: str) -> bool:
+    """Part of pydicom's plugin interface."""
+    return True
+
+
+def decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
+    """Decode one frame, leaving its colour space for pydicom to convert."""
+    import imagecodecs
+
+    space = "RGB" if runner.samples_per_pixel == 3 else None
+    values = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
+    runner.set_option("planar_configuration", 0)
+    return bytes(values.astype(f"<u{runner.bits_allocated // 8}").tobytes())

@@ -1,0 +1,45 @@
+"""Masks, brought onto their image's own grid."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from noctule.foundation.aliases import Array
+from noctule.scans.reading import UnreadableError, read_scan
+from noctule.scans.scan import Scan
+
+TOLERANCE = 0.1  # of a voxel: tools round affines differently
+
+
+def read_mask(path: Path, image: Scan) -> Array:
+    """The mask as booleans of `image.pixels`' shape, matched in world space where both have one."""
+    mask = read_scan(path)
+    values = mask.pixels if mask.colour is None else mask.colour.max(axis=-1)
+    # JPEG leaves a faint halo around each outline.
+    inside: Array = values > (values.max() / 2 if mask.tags["format"] == "JPEG" else 0)
+    shape = image.pixels.shape
+    if mask.affine is None or image.affine is None:
+        if inside.shape != shape:
+            raise UnreadableError(
+                path, f"the mask is {inside.shape} and its image {shape}. Save it at the same size"
+            )
+        return inside
+    to_mask = np.linalg.solve(mask.affine, image.affine)
+    grid = (*shape, 1)[:3]
+    corners = np.array([(*c, 1) for c in itertools.product(*((0, n - 1) for n in grid))]).T
+    if inside.shape == shape and abs(to_mask @ corners - corners).max() < TOLERANCE:
+        return inside
+    inside = np.atleast_3d(inside)
+    marked = np.argwhere(inside) if inside.any() else (np.array([inside.shape]) - 1) / 2
+    landed = np.linalg.solve(to_mask, np.column_stack([marked, np.ones(len(marked))]).T)[:3].T
+    if ((landed > -0.5) & (landed < np.array(grid) - 0.5)).all(axis=1).mean() < 0.5:
+        raise UnreadableError(
+            path,
+            "the mask does not overlap its image in world space. Check that it belongs to this "
+            "image and that it kept the image's header",
+        )
+    from scipy.ndimage import affine_transform
+
+    moved = affine_transform(inside, to_mask, output_shape=grid, order=0, mode="grid-constant")
+    return np.asarray(moved).reshape(shape)

@@ -1,0 +1,45 @@
+"""Biogeography-based optimisation (Simon 2008), plain and with a momentum factor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from noctule.foundation.aliases import Array
+from noctule.search.optimizer import Optimizer
+
+
+@dataclass(eq=False)
+class Biogeography(Optimizer):
+    """Good habitats give their values to poor ones.
+
+    A receiver a moves to a + momentum (b - a) for a donated b, so 1 is plain migration. That rule
+    is a reconstruction: the equations of Sun et al. 2021 were not available.
+    """
+
+    momentum: float = 1.0
+    mutation: float = 0.02
+    elites: int = 2
+
+    def prepare(self) -> None:
+        count = self.population
+        species = np.arange(count - 1, -1, -1)  # by rank, best first
+        self.immigration = 1 - species / count
+        self.roulette = np.cumsum(species) / species.sum()  # of emigration rates, k / n
+        # The steady-state chance of k species is binomial; unlikely counts mutate most.
+        chances = np.array([math.comb(count, k) / math.comb(count, count // 2) for k in species])
+        self.mutation_rates = max(self.mutation, 0.5 / self.dimensions) * (1 - chances)
+
+    def propose(self) -> Array:
+        if self.generation == 1:
+            self.rank()
+        migrate, donor, mutate = self.uniform(3, self.population, self.dimensions)
+        donated = self.positions[self.roulette.searchsorted(donor), np.arange(self.dimensions)]
+        moved = (1 - self.momentum) * self.positions + self.momentum * donated
+        candidates = np.where(migrate < self.immigration[:, None], moved, self.positions)
+        mutated = mutate < self.mutation_rates[:, None]
+        candidates[mutated] = self.uniform(int(np.count_nonzero(mutated)))
+        return candidates
+
+    def accept(self, candidates: Array, costs: Array) -> None:
+        self.absorb(candidates, costs, self.elites)

@@ -1,0 +1,137 @@
+"""Classifying new scans with a saved model."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from noctule.cohort.case import Case, spelling_key
+from noctule.evaluation.classifier import Classifier, Predictions
+from noctule.features.extraction import Described, Extractor
+from noctule.foundation.aliases import Array
+from noctule.foundation.bundle import Bundle
+from noctule.foundation.errors import InputError, unknown
+from noctule.foundation.workers import batches
+from noctule.networks.runtime import Runtime
+from noctule.recipes.recipe import LabelRecipe
+from noctule.scans.drawing import encode_picture, with_heat
+from noctule.scans.reading import UnreadableError
+from noctule.scans.views import Views
+from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
+
+
+class ClassPredictor(Predictor):
+    """With `sensitivity`, `predicted` is `positive` wherever its probability reaches a threshold."""
+
+    def __init__(
+        self,
+        recipe: LabelRecipe,
+        model: Bundle,
+        runtime: Runtime,
+        *,
+        explain: bool = False,
+        sensitivity: float | None = None,
+        positive: str | None = None,
+    ) -> None:
+        self.classes, dimensions = model.facts["classes"], model.facts["dimensions"]
+        self.positive = find_class(positive, self.classes) or model.facts["positive"]
+        self.threshold = None if sensitivity is None else self._threshold(model, sensitivity)
+        if explain and not recipe.explains:
+            raise InputError(
+                f"The recipe {recipe.recipe!r} has no network, so it draws no heat maps."
+            )
+        self.explain, self.runtime = explain, runtime
+        self.extractor = Extractor(
+            recipe.view, recipe.describer(runtime), dimensions, runtime.hardware
+        )
+        self.classifier = Classifier(
+            recipe, model.arrays, runtime, explain=explain or dimensions == 3
+        )
+        columns = ["path", "patient", *prediction_columns(self.classes, dimensions), "unfamiliar"]
+        columns += ["threshold"] * (self.threshold is not None) + ["heat_map"] * explain
+        self.columns = {"predictions.csv": [*columns, "error"]}
+
+    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
+        results = self.extractor.extract([case.source for case in cases], self.runtime.map)
+        for batch in batches(enumerate(results), 16 if self.extractor.dimensions == 2 else 1):
+            readable = [each.features for _, each in batch if isinstance(each, Described)]
+            predictions = self.classifier.predict(readable) if readable else None
+            places = iter(range(len(readable)))
+            for number, each in batch:
+                if isinstance(each, UnreadableError):
+                    yield failure(cases[number], each)
+                elif predictions is not None:
+                    yield self._answer(number, cases[number], each, predictions, next(places))
+
+    def _answer(
+        self, number: int, case: Case, described: Described, predictions: Predictions, at: int
+    ) -> Answer:
+        row = identify(case) | prediction_cells(predictions, at, self.classes, described.slices)
+        if self.threshold is not None:
+            other = next(name for name in self.classes if name != self.positive)
+            row["predicted"] = (
+                self.positive if row[f"p_{self.positive}"] >= self.threshold else other
+            )
+            row["threshold"] = self.threshold
+        files = {}
+        if self.explain and isinstance(views := self.extractor.views(case.source), Views):
+            row["heat_map"] = f"heat_maps/{output_name(number, case)}.png"
+            picture = with_heat(
+                views.images[int(predictions.views[at, 0])], predictions.heat[at].numpy()
+            )
+            files[row["heat_map"]] = encode_picture(picture, "PNG")
+        return Answer({"predictions.csv": [row]}, files)
+
+    def _threshold(self, model: Bundle, sensitivity: float) -> float:
+        if not 0 < sensitivity < 1:
+            raise InputError(
+                f"--sensitivity is {sensitivity}; give a share between 0 and 1, such as 0.95."
+            )
+        if len(self.classes) != 2:
+            raise InputError(f"--sensitivity needs two classes; the model has {len(self.classes)}.")
+        if self.positive is None:
+            raise InputError(f"--sensitivity needs --positive: {' or '.join(self.classes)}.")
+        held_out = model.arrays[f"out_of_fold/{self.classes.index(self.positive)}"]
+        # A new scan falls below the k-th lowest of n with a chance of k / (n + 1).
+        rank = math.floor((1 - sensitivity) * (len(held_out) + 1) + 1e-9)
+        if rank < 1:
+            most = math.floor(1000 * len(held_out) / (len(held_out) + 1)) / 1000
+            raise InputError(
+                f"Training had {len(held_out)} {self.positive!r} scans, too few to promise a "
+                f"sensitivity of {sensitivity}. Ask for at most {most}."
+            )
+        return round(float(held_out[rank - 1]), 6)
+
+
+def find_class(name: str | None, classes: Sequence[str]) -> str | None:
+    """The class that a user means, in its own spelling."""
+    if name is None:
+        return None
+    for known in classes:
+        if spelling_key(known) == spelling_key(str(name)):
+            return known
+    raise unknown("class", str(name), classes)
+
+
+def prediction_columns(classes: Sequence[str], dimensions: int) -> list[str]:
+    """The headings of a prediction."""
+    return [
+        "predicted",
+        *(f"p_{name}" for name in classes),
+        *["deciding_slices"] * (dimensions == 3),
+    ]
+
+
+def prediction_cells(
+    predictions: Predictions, at: int, classes: Sequence[str], slices: Array
+) -> Row:
+    """The cells of one scan's prediction."""
+    probabilities = predictions.probabilities[at].tolist()
+    return {
+        "predicted": classes[int(predictions.balanced[at].argmax())],
+        **{
+            f"p_{name}": round(value, 6) for name, value in zip(classes, probabilities, strict=True)
+        },
+        "deciding_slices": " ".join(
+            str(slices[view]) for view in predictions.views[at].tolist() if view >= 0
+        ),
+        "unfamiliar": int(predictions.novelty[at] > 1),
+    }

@@ -1,0 +1,152 @@
+"""What the workflows need of a classification or a lesion study."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from noctule.cohort.case import Case, heading_key, one_spelling
+from noctule.cohort.cohort import Cohort
+from noctule.evaluation.folds import FINAL, Fold
+from noctule.evaluation.loop import Report
+from noctule.features.cache import FeatureCache
+from noctule.foundation.aliases import Array
+from noctule.foundation.bundle import Bundle
+from noctule.foundation.progress import Progress
+from noctule.networks.runtime import Runtime
+from noctule.scans.reading import UnreadableError
+
+Item = TypeVar("Item")
+Row = dict[str, Any]
+MOST_SUBGROUPS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a study found.
+
+    Attributes:
+        metrics: JSON values; `cross_validation` and `test` where such rows were scored.
+        tables: the rows of each CSV file, by its name. `columns` gives each one's headings.
+        files: further files to write, by relative path.
+        learnt: what the model keeps from the folds, besides the final fit.
+        evidence: what the report draws its curves and pictures from.
+    """
+
+    metrics: dict[str, Any]
+    tables: Mapping[str, list[Row]]
+    columns: Mapping[str, list[str]]
+    learnt: Bundle
+    evidence: Any
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """What a model says of one new scan: rows by table name, and files by relative path."""
+
+    tables: Mapping[str, list[Row]]
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Study(ABC):
+    """Call `describe`, then `fit` or `apply` for each fold, then `conclude`."""
+
+    cohort: Cohort
+    runtime: Runtime
+
+    @abstractmethod
+    def strata(self, folds: int | None) -> Array:
+        """What the folds must spread evenly. Stops if the cohort is too small for `folds`."""
+
+    @abstractmethod
+    def require_trainable(self, plan: list[Fold]) -> None:
+        """Stop if some fold has nothing to learn from."""
+
+    @abstractmethod
+    def describe(self, cache: FeatureCache | None, progress: Progress) -> None:
+        """Compute each scan's label-free features."""
+
+    @abstractmethod
+    def fit(self, fold: Fold, report: Report, journal: Path | None) -> Bundle:
+        """Learn from `fold.train`, and predict `fold.held`. The final fold keeps its `model`."""
+
+    @abstractmethod
+    def apply(self, model: Bundle, rows: Array) -> Bundle:
+        """Predict these rows with a saved model, in the form that `fit` returns."""
+
+    @abstractmethod
+    def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
+        """Metrics and tables of the held-out rows."""
+
+    @abstractmethod
+    def workers(self) -> int | None:
+        """How many folds fit in memory at once; None for as many as there are cores."""
+
+
+class Predictor(ABC):
+    """A saved model, ready for new scans. `columns` gives the headings of each table."""
+
+    columns: Mapping[str, list[str]]
+
+    @abstractmethod
+    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
+        """One for each case, in order and in constant memory. A failure gives an `error` cell."""
+
+
+def identify(case: Case, fold: Fold | None = None) -> Row:
+    """The first cells of a row."""
+    row = {"path": case.path, "patient": case.patient}
+    return row if fold is None else {**row, "fold": fold.name, "repeat": fold.repeat or 1}
+
+
+def failure(case: Case, error: UnreadableError) -> Answer:
+    """The row of a scan that could not be read."""
+    return Answer({"predictions.csv": [{**identify(case), "error": error.reason}]})
+
+
+def required(results: Iterator[Item | UnreadableError]) -> Iterator[Item]:
+    """Pass results on; a scan that has become unreadable since the audit stops the run."""
+    for result in results:
+        if isinstance(result, UnreadableError):
+            raise result
+        yield result
+
+
+def sections(
+    plan: Sequence[Fold], results: Sequence[Bundle]
+) -> dict[str, list[tuple[Fold, Bundle]]]:
+    """The folds that scored something, as `cross_validation` and `test`."""
+    found: dict[str, list[tuple[Fold, Bundle]]] = {}
+    for fold, result in sorted(
+        zip(plan, results, strict=True), key=lambda pair: pair[0].repeat == FINAL
+    ):
+        if len(fold.held):
+            found.setdefault("test" if fold.repeat == FINAL else "cross_validation", []).append(
+                (fold, result)
+            )
+    return found
+
+
+def subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, list[int]]]]:
+    """Each sheet column that has a few values, with the positions of each value's cases."""
+    for column in cases[0].columns:
+        cells = one_spelling([case.columns[column] for case in cases])
+        values = sorted(set(cells))
+        is_patient = cells == [case.patient for case in cases]
+        if (
+            1 < len(values) <= min(MOST_SUBGROUPS, len(cases) / 2)
+            and not is_patient
+            and heading_key(column) != "split"
+        ):
+            yield (
+                column,
+                {v or "(blank)": [i for i, cell in enumerate(cells) if cell == v] for v in values},
+            )
+
+
+def output_name(number: int, case: Case) -> str:
+    """A file name for a case that is unique and safe, and still recognisable."""
+    stem = Path(case.path.replace("\\", "/")).name.split(".")[0]
+    return f"{number + 1:04}-" + "".join(c if c.isalnum() or c == "-" else "_" for c in stem)[:60]

@@ -1,0 +1,1 @@
+"""The Python API: each command of `noctule` as a function."""

@@ -1,0 +1,108 @@
+"""`evaluate`: score a saved model on another cohort."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from noctule.cohort.case import Layout
+from noctule.cohort.cohort import Cohort, load_cohort
+from noctule.cohort.fingerprints import recognise
+from noctule.evaluation.folds import FINAL, Fold
+from noctule.features.cache import open_cache
+from noctule.foundation.aliases import Array, PathLike
+from noctule.foundation.bundle import part
+from noctule.foundation.errors import InputError, count
+from noctule.foundation.progress import Progress, silent
+from noctule.runs.folder import OutputFolder
+from noctule.runs.model import Model, load
+from noctule.studies.class_prediction import find_class
+from noctule.studies.kinds import make_study
+from noctule.workflows.options import command_line, title_of
+from noctule.workflows.results import Result, provenance, write_outcome, write_report
+
+
+def evaluate(
+    model: PathLike | Model,
+    data: PathLike,
+    out: PathLike,
+    *,
+    same_patients: bool | None = None,
+    positive: str | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **layout: Unpack[Layout],
+) -> Result:
+    """Score the scans of `data` that the model has not seen, beside its cross-validated result.
+
+    Args:
+        same_patients: whether a patient id that also occurred in training is the same person.
+            It must be given where only ids match and no image does.
+    """
+    folder, loaded = OutputFolder(Path(out).expanduser(), "evaluate", overwrite), load(model)
+    folder.require_free()
+    cohort = load_cohort(data, layout, progress)
+    cohort.require_readable()
+    if loaded.classes:
+        spelling = {name: find_class(name, loaded.classes) for name in cohort.classes}
+        cohort = replace(
+            cohort, cases=[replace(c, label=spelling.get(c.label) or "") for c in cohort.cases]
+        )
+    seen = _seen(loaded, cohort, same_patients)
+    runtime = loaded.runtime(device)
+    study = make_study(loaded.recipe, cohort, runtime, positive, loaded.learnt)
+    with open_cache() as cache:
+        study.describe(cache, progress)
+    fold = Fold(FINAL, "external", np.flatnonzero(seen), np.flatnonzero(~seen), 0)
+    outcome = study.conclude([fold], [study.apply(loaded.learnt, fold.held)], 0)
+    left_out = f"Left out because the model was trained on them, a copy or their patient: {count(len(fold.train), 'scan')}."
+    options = {"out": out, "same_patients": same_patients, "positive": positive, **layout}
+    metrics = {
+        "title": f"{title_of(data)}: external validation",
+        "command": command_line(
+            "evaluate", ["MODEL" if isinstance(model, Model) else model, data], options
+        ),
+        "notices": [left_out] * bool(seen.any()),
+        "recipe": loaded.recipe.recipe,
+        **{
+            "external" if name == "test" else name: value for name, value in outcome.metrics.items()
+        },
+        "cross_validation": loaded.learnt.facts["cross_validation"],
+        "left_out": [cohort.cases[row].path for row in fold.train],
+        "options": {"seed": 0},
+        "citations": loaded.recipe.citations,
+        **provenance(
+            replace(cohort, cases=[replace(c, split="train") for c in cohort.cases]),
+            runtime.hardware,
+        ),
+    }
+    with folder.writing("evaluate") as staged:
+        columns = {name: [c for c in each if c != "fold"] for name, each in outcome.columns.items()}
+        predictions = write_outcome(staged, replace(outcome, columns=columns))
+        write_report(staged, metrics, cohort, outcome.evidence)
+    return Result(folder.path, metrics, predictions)
+
+
+def _seen(model: Model, cohort: Cohort, same_patients: bool | None) -> Array:
+    """Marks the cases that share a picture or a patient with the model's training."""
+    fingerprints = {
+        name: array.numpy() for name, array in part(model.learnt.arrays, "seen").items()
+    }
+    pictured, named = recognise(fingerprints, cohort)
+    seen = np.isin(cohort.groups, cohort.groups[pictured])
+    if same_patients is None and (doubtful := named & ~seen).any():
+        ids = sorted({cohort.cases[row].patient for row in np.flatnonzero(doubtful)})
+        raise InputError(
+            f"The model was trained on patients with the same ids as {len(ids)} here ({', '.join(ids[:5])}"
+            f"{', ...' * (len(ids) > 5)}), but on none of their images. Ids recur between hospitals. Add "
+            "--same-patients if these are the same people, to leave them out, or --no-same-patients if not."
+        )
+    seen |= np.isin(cohort.groups, cohort.groups[named & bool(same_patients)])
+    if seen.all():
+        raise InputError(
+            "The model was trained on all these scans or their patients, so a score would mean "
+            "nothing. The run's own report has the cross-validated result."
+        )
+    return seen

@@ -1,0 +1,149 @@
+"""One recipe, cross-validated on one cohort: the work of `train`, and of each part of `compare`."""
+
+import hashlib
+import time
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from noctule.cohort.cohort import Cohort
+from noctule.cohort.fingerprints import fingerprint
+from noctule.cohort.inputs import anchored
+from noctule.evaluation.folds import plan_folds
+from noctule.evaluation.loop import run_folds
+from noctule.features.cache import open_cache
+from noctule.foundation.bundle import Bundle, nest, part
+from noctule.foundation.cluster import Cluster
+from noctule.foundation.errors import InputError
+from noctule.foundation.hardware import choose_hardware
+from noctule.foundation.progress import Progress
+from noctule.foundation.version import VERSION
+from noctule.foundation.writing import write_whole
+from noctule.networks.runtime import Runtime
+from noctule.networks.weights import Weights
+from noctule.recipes.recipe import Recipe
+from noctule.runs.model import MODEL_FILE, Model
+from noctule.studies.kinds import make_study
+from noctule.studies.study import Outcome, Row
+from noctule.workflows.options import Design
+from noctule.workflows.results import provenance, write_outcome, write_report
+
+PRIVATE = ("folds", "by_column", "likely_label_errors", "scans")  # these name patients or files
+
+
+@dataclass(frozen=True, eq=False)
+class Finished:
+    """A finished experiment's metrics.json, predictions.csv and what lies behind them."""
+
+    metrics: dict[str, Any]
+    predictions: list[Row]
+    outcome: Outcome
+
+
+class Experiment:
+    """Making one checks everything that can be checked before the long work of `run`."""
+
+    def __init__(
+        self, recipe: Recipe, cohort: Cohort, design: Design, device: str, cluster: Cluster | None
+    ) -> None:
+        if design.split_by and design.folds != Design().folds:
+            raise InputError("--split-by sets the folds itself. Leave out --folds.")
+        self.recipe, self.cohort, self.design = recipe, reachable(cohort, cluster), design
+        self.runtime = Runtime(choose_hardware(device, recipe.precision), Weights(), cluster)
+        self.study = make_study(recipe, self.cohort, self.runtime, design.positive)
+        strata = self.study.strata(None if design.split_by else design.folds)
+        self.plan = plan_folds(cohort, strata, **design.model_dump(exclude={"positive"}))
+        self.study.require_trainable(self.plan)
+
+    def identity(self) -> str:
+        """A digest of everything that shapes a fold's result."""
+        scans = [
+            (
+                case.label,
+                case.pixel_mm,
+                profile.digest,
+                profile.mask_digest,
+                profile.spacing,
+                profile.tags,
+            )
+            for case, profile in zip(self.cohort.cases, self.cohort.profiles, strict=True)
+        ]
+        folds = [(fold.train.tolist(), fold.held.tolist(), fold.seed) for fold in self.plan]
+        facts = (
+            VERSION,
+            self.recipe,
+            self.runtime.local,
+            scans,
+            folds,
+            self.cohort.groups.tolist(),
+        )
+        return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
+
+    def run(
+        self, folder: Path, checkpoints: Path, about: dict[str, Any], progress: Progress
+    ) -> Finished:
+        """Write a whole run in `folder`. `about` gives its title, command and notices."""
+        started, study, cluster = time.perf_counter(), self.study, self.runtime.cluster
+        with open_cache() as cache:
+            study.describe(cache, progress)
+        described = time.perf_counter()
+        remote = cluster is not None and not self.recipe.spreads_own_work
+        if remote:
+            study = copy(study)
+            study.runtime = self.runtime.local
+        spread = (self.runtime if remote else self.runtime.local).map
+        results = run_folds(
+            self.plan,
+            study.fit,
+            checkpoints,
+            spread,
+            progress,
+            remote=remote,
+            workers=study.workers(),
+        )
+        seconds = {"features": described - started, "training": time.perf_counter() - described}
+        outcome = study.conclude(self.plan, results, self.design.seed)
+        metrics = {
+            **about,
+            "recipe": self.recipe.recipe,
+            **outcome.metrics,
+            "options": self.design.model_dump(),
+            "seconds": seconds,
+            "fits": [
+                {"repeat": f.repeat, "fold": f.name, **r.facts}
+                for f, r in zip(self.plan, results, strict=True)
+            ],
+            "citations": self.recipe.citations,
+            **provenance(self.cohort, self.runtime.hardware),
+        }
+        self._model(results[0], outcome).save(folder / MODEL_FILE)
+        write_whole(folder / "recipe.toml", self.recipe.toml())
+        predictions = write_outcome(folder, outcome)
+        write_report(folder, metrics, self.cohort, outcome.evidence)
+        return Finished(metrics, predictions, outcome)
+
+    def _model(self, final: Bundle, outcome: Outcome) -> Model:
+        seen = {
+            name: torch.from_numpy(a)
+            for name, a in fingerprint(self.cohort, self.plan[0].train).items()
+        }
+        estimate = {
+            k: v for k, v in outcome.metrics["cross_validation"].items() if k not in PRIVATE
+        }
+        learnt = Bundle(
+            {**part(final.arrays, "model"), **outcome.learnt.arrays, **nest(seen=seen)},
+            {**outcome.learnt.facts, "cross_validation": estimate},
+        )
+        return Model(self.recipe, list(self.runtime.weights.pinned.values()), learnt)
+
+
+def reachable(cohort: Cohort, cluster: Cluster | None) -> Cohort:
+    """The cohort with paths that a cluster's workers can open, once that has been confirmed."""
+    if cluster is None:
+        return cohort
+    cases = [anchored(case) for case in cohort.cases]
+    cluster.require_files([case.source.path for case in cases])
+    return replace(cohort, cases=cases)

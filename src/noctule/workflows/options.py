@@ -1,0 +1,50 @@
+"""The options that the workflows share, and the command line that repeats a call."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from noctule.foundation.aliases import PathLike
+from noctule.foundation.settings import Settings
+
+
+class Design(Settings):
+    """How a recipe is validated."""
+
+    folds: int = Field(5, ge=2)
+    repeats: int = Field(1, ge=1, le=100)
+    split_by: str | None = None
+    positive: str | None = None
+    seed: int = Field(0, ge=0)
+
+
+def command_line(command: str, arguments: Iterable[PathLike], options: Mapping[str, Any]) -> str:
+    """A shell command in which every value is quoted."""
+    words = ["noctule", command, *map(os.fspath, arguments)]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(value, Mapping):
+            value = [f"{key}={json.dumps(each)}" for key, each in value.items()]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(each, bool):
+                words.append(flag if each else flag.replace("--", "--no-"))
+            elif each is not None:
+                words += [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
+    return shlex.join(words)
+
+
+def title_of(data: PathLike) -> str:
+    """A report's heading: the name of the data's folder."""
+    path = Path(data).expanduser().resolve()
+    return (
+        path.parent.name
+        if path.stem.lower() == "labels"
+        else path.stem
+        if path.is_file()
+        else path.name
+    )

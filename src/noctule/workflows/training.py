@@ -1,0 +1,91 @@
+"""`train`: from labelled scans to a validated model and its report."""
+
+from pathlib import Path
+from typing import Unpack
+
+from noctule.cohort.case import Layout
+from noctule.cohort.cohort import load_cohort
+from noctule.foundation.aliases import PathLike
+from noctule.foundation.cluster import connect
+from noctule.foundation.progress import Progress, silent
+from noctule.recipes.catalogue import Changes, load_recipe
+from noctule.runs.folder import OutputFolder
+from noctule.studies.kinds import choose_recipe
+from noctule.workflows.experiment import Experiment
+from noctule.workflows.options import Design, command_line, title_of
+from noctule.workflows.results import Result
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    *,
+    recipe: PathLike | None = None,
+    set: Changes = (),
+    folds: int = 5,
+    repeats: int = 1,
+    split_by: str | None = None,
+    positive: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    title: str | None = None,
+    progress: Progress = silent,
+    **layout: Unpack[Layout],
+) -> Result:
+    """Cross-validate a recipe by patient, fit it on everything, and write the run to `out`.
+
+    Args:
+        data: a label sheet, a folder that holds one, or a folder of class folders.
+        out: the run's folder. An unfinished run of the same call resumes.
+        recipe: a name or a TOML file. By default "default" for labels, and for masks whichever
+            of "microbleeds" and "ms-lesions" suits the lesions.
+        set: settings to change, as `{"view.size": 280}` or `["view.size=280"]`.
+        split_by: leave out one value of this column at a time, instead of `folds`.
+        positive: the class whose sensitivity and specificity are reported.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        scheduler: the address of a Dask scheduler to spread the work over.
+        overwrite: replace what `out` already holds under the run's file names.
+        title: the report's heading; by default the data's name.
+        progress: called with a stage's name, the amount done and the total.
+        layout: as for `check`.
+
+    Raises:
+        InputError: with what was found and what to do.
+    """
+    design = Design.parse(
+        {
+            "folds": folds,
+            "repeats": repeats,
+            "split_by": split_by,
+            "positive": positive,
+            "seed": seed,
+        }
+    )
+    folder = OutputFolder(Path(out).expanduser(), "train", overwrite)
+    folder.require_free()
+    chosen, notices = None if recipe is None else load_recipe(recipe, set), []
+    with connect(scheduler) as cluster:
+        cohort = load_cohort(data, layout, progress)
+        cohort.require_readable()
+        if chosen is None:
+            recipe, notices = choose_recipe(cohort)
+            chosen = load_recipe(recipe, set)
+        experiment = Experiment(chosen, cohort, design, device, cluster)
+        options = {
+            "out": out,
+            "recipe": recipe,
+            "set": set,
+            **design.model_dump(exclude_defaults=True),
+            "seed": seed,
+            **layout,
+        }
+        about = {
+            "title": title or title_of(data),
+            "command": command_line("train", [data], options),
+            "notices": notices,
+        }
+        with folder.writing(experiment.identity()) as staged:
+            finished = experiment.run(staged, folder.work, about, progress)
+    return Result(folder.path, finished.metrics, finished.predictions)
