@@ -64,6 +64,17 @@ def build_parser() -> ArgumentParser:
     predict.add_argument(
         "--dicom-seg", action="store_true", help="also write lesions in DICOM series as DICOM SEG"
     )
+    predict.add_argument(
+        "--region",
+        metavar="I0:I1,J0:J1,K0:K1",
+        help="vgg-elm recipes: score every window in this box",
+    )
+    predict.add_argument(
+        "--pixel-mm",
+        type=float,
+        metavar="MM",
+        help="the pixel size of pictures, for a lesion finder",
+    )
     _running(predict, cluster=True)
     predict.add_argument("--path-column", metavar="NAME", help="a sheet's heading for the path")
     predict.add_argument(
@@ -85,7 +96,6 @@ def build_parser() -> ArgumentParser:
     )
     compare.add_argument(
         "--recipe",
-        dest="recipes",
         action="append",
         required=True,
         metavar="NAME[:KEY=VALUE,...]",

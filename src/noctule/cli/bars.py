@@ -34,6 +34,9 @@ def progress_bars() -> Iterator[Progress]:
 
         def advance(stage: str, done: float, total: float) -> None:
             with lock:
+                if not total:
+                    display.console.print(stage, markup=False)
+                    return
                 if stage not in tasks:
                     tasks[stage] = display.add_task(stage, total=total, completed=int(done))
                 display.update(tasks[stage], completed=done)
@@ -49,7 +52,7 @@ class _Log:
         now = time.monotonic()
         if stage != self.stage:
             self.stage, self.started, self.first, self.last_line = stage, now, done, now
-            print(f"{stage}...", file=sys.stderr)
+            print(stage + "..." * bool(total), file=sys.stderr)
         elif now - self.last_line > LOG_INTERVAL and self.first < done < total:
             self.last_line = now
             left = (now - self.started) * (total - done) / (done - self.first)

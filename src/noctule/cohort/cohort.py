@@ -99,7 +99,7 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
         replace(case, label=label, patient=patient)
         for case, label, patient in zip(cases, labels, patients, strict=True)
     ]
-    return Cohort(cases, profiles, find_copies(profiles), origin, unreadable, passed_over)
+    return Cohort(cases, profiles, find_copies(profiles, patients), origin, unreadable, passed_over)
 
 
 def _list_cases(data: Path, layout: Layout) -> tuple[list[Case], Counter[str]]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from noctule.cohort.profiles import THUMBNAIL, Profile
 from noctule.foundation.aliases import Array
+from noctule.scans.smoothing import gaussian_matrix
 
 # Real copies correlate above 0.99, slices 1 mm apart up to 0.982, different patients below 0.92.
 SAME_OVERALL = 0.985
@@ -17,10 +18,12 @@ SAME_OVERALL = 0.985
 SAME_IN_TILES = 0.9
 # In grey levels of detail. More than this at any one spot is a finding that the other lacks.
 LARGEST_DIFFERENCE = 27
+# One patient's neighbouring slices are that alike too, but a copy of the same size is closer.
+LARGEST_WITHIN_SERIES = 6
 BLOCK = 512
 
 
-def find_copies(profiles: Sequence[Profile]) -> list[list[int]]:
+def find_copies(profiles: Sequence[Profile], patients: Sequence[str]) -> list[list[int]]:
     """The indices of each set of copies. Blank scans are copies of nothing."""
     keys = [None if profile.blank else profile.digest for profile in profiles]
     links = list(equal_pairs(keys))
@@ -28,7 +31,14 @@ def find_copies(profiles: Sequence[Profile]) -> list[list[int]]:
     distinct = [row for row, key in enumerate(keys) if key and row not in repeated]
     if len(distinct) > 1:
         thumbnails = np.stack([profiles[row].thumbnail for row in distinct])
-        links += [(distinct[a], distinct[b]) for a, b in _near_pairs(thumbnails)]
+        for one, other in ((distinct[a], distinct[b]) for a, b in _likely_pairs(thumbnails)):
+            first, second = profiles[one], profiles[other]
+            series = (
+                patients[one] and patients[one] == patients[other] and first.shape == second.shape
+            )
+            allowed = LARGEST_WITHIN_SERIES if series else LARGEST_DIFFERENCE
+            if _same_picture(first.thumbnail, second.thumbnail, allowed):
+                links.append((one, other))
     sets = defaultdict(list)
     for row, component in enumerate(components(len(profiles), links).tolist()):
         sets[component].append(row)
@@ -58,8 +68,8 @@ def components(count: int, links: Iterable[tuple[int, int]]) -> Array:
     return np.unique([root(row) for row in range(count)], return_inverse=True)[1]
 
 
-def _near_pairs(thumbnails: Array) -> Iterator[tuple[int, int]]:
-    """Compare each picture closely with just one other: the likeliest among those before it."""
+def _likely_pairs(thumbnails: Array) -> Iterator[tuple[int, int]]:
+    """Pair each picture with at most one other: the likest among those before it."""
     signatures = np.concatenate(
         [
             _signatures(thumbnails[start : start + BLOCK])
@@ -72,9 +82,7 @@ def _near_pairs(thumbnails: Array) -> Iterator[tuple[int, int]]:
         likeness[:, start:][np.triu_indices(len(rows), m=len(rows) - 1)] = 0
         nearest = likeness.argmax(axis=1)
         close = likeness[rows - start, nearest] > SAME_OVERALL
-        for earlier, later in zip(nearest[close], rows[close], strict=True):
-            if _same_picture(thumbnails[earlier], thumbnails[later]):
-                yield earlier, later
+        yield from zip(nearest[close], rows[close], strict=True)
 
 
 def _signatures(thumbnails: Array) -> Array:
@@ -89,16 +97,9 @@ def _signatures(thumbnails: Array) -> Array:
     return np.asarray(flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-9))
 
 
-def _blur(width: float) -> Array:
-    weights = np.exp(-0.5 * (np.subtract.outer(*[np.arange(THUMBNAIL)] * 2) / width) ** 2)
-    return np.asarray(np.where(weights > 1e-6, weights, 0) / weights.sum(1, keepdims=True))
-
-
-FINE, COARSE = _blur(0.6), _blur(2.0)
-
-
-def _same_picture(first: Array, second: Array) -> bool:
-    one, other = (FINE @ each @ FINE.T - COARSE @ each @ COARSE.T for each in (first, second))
+def _same_picture(first: Array, second: Array, allowed: float) -> bool:
+    fine, coarse = gaussian_matrix(THUMBNAIL, 0.6), gaussian_matrix(THUMBNAIL, 2.0)
+    one, other = (fine @ each @ fine.T - coarse @ each @ coarse.T for each in (first, second))
     flips = (other, other[::-1], other[:, ::-1], other[::-1, ::-1])
     other = max(flips, key=lambda flipped: np.vdot(one, flipped))
     other = other * np.linalg.norm(one) / (np.linalg.norm(other) + 1e-9)
@@ -111,6 +112,5 @@ def _same_picture(first: Array, second: Array) -> bool:
     textured = np.maximum(energy, other_energy) > 0.25
     agreeing = shared[textured] > SAME_IN_TILES * np.sqrt(energy * other_energy)[textured]
     return bool(
-        agreeing.sum() >= max(1, 0.75 * textured.sum())
-        and abs(one - other).max() < LARGEST_DIFFERENCE
+        agreeing.sum() >= max(1, 0.75 * textured.sum()) and abs(one - other).max() < allowed
     )

@@ -9,11 +9,20 @@ from PIL import Image
 
 from noctule.cohort.case import Case
 from noctule.foundation.aliases import Array
-from noctule.scans.masks import read_mask
+from noctule.scans.masks import number_lesions, read_mask
 from noctule.scans.orientation import upright
 from noctule.scans.reading import UnreadableError, read_scan
 
 THUMBNAIL = 64
+
+
+@dataclass(frozen=True)
+class Marks:
+    """A mask's digest and, for each lesion, its widest span in mm and whether it is dark."""
+
+    digest: str
+    spans: tuple[float, ...]
+    dark: tuple[bool, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class Profile:
     tags: Mapping[str, str]
     thumbnail: Array
     blank: bool
-    mask_digest: str
+    marks: Marks | None
 
 
 def profile_case(case: Case) -> Profile | UnreadableError:
@@ -42,7 +51,7 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         mask = read_mask(case.mask, scan) if case.mask else None
     except UnreadableError as error:
         return error
-    values = upright(scan)[0]
+    values = upright(scan).apply(scan.channels)
     digest = hashlib.sha256(repr(values.shape).encode())
     for plane in values:
         digest.update(np.ascontiguousarray(plane))
@@ -61,5 +70,21 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
         thumbnail,
         blank=bool(filled < 0.01),
-        mask_digest="" if mask is None else hashlib.sha256(np.packbits(mask).data).hexdigest(),
+        marks=None if mask is None else _marks(mask, scan.pixels, given or scan.spacing),
     )
+
+
+def _marks(mask: Array, pixels: Array, spacing: tuple[float, ...] | None) -> Marks:
+    from scipy.ndimage import find_objects
+
+    numbers, spans, dark = number_lesions(mask)[0], [], []
+    for number, box in enumerate(find_objects(numbers), 1):
+        spans.append(
+            float(np.max(np.multiply([side.stop - side.start for side in box], spacing or 1)))
+        )
+        around = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in box)
+        values, near = pixels[around], numbers[around]
+        dark.append(
+            bool(not near.all() and values[near == number].mean() < values[near == 0].mean())
+        )
+    return Marks(hashlib.sha256(np.packbits(mask).data).hexdigest(), tuple(spans), tuple(dark))

@@ -1,13 +1,15 @@
 """Kernels on standardised features. Distances are per feature, so one width suits any data."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from noctule.foundation.errors import unknown
 
-KERNELS = ("linear", "polynomial", "rbf", "wavelet", "wavelet-product")
+KernelName = Literal["linear", "polynomial", "rbf", "wavelet", "wavelet-product"]
+KERNELS = get_args(KernelName)
 
 
 def squared_distances(left: Tensor, right: Tensor, right_lengths: Tensor | None = None) -> Tensor:

@@ -10,13 +10,14 @@ from noctule.foundation.progress import Progress
 
 Report = Callable[[float], None]
 FoldTask = Callable[[Fold, Report, Path | None], Bundle]
-"""Fits one fold. It may report the share that is done, and keep a journal in the given file."""
+"""Fits one fold. It may report the share that is done, and keep steps in the given folder."""
 
 
 def run_folds(
     plan: Sequence[Fold],
     task: FoldTask,
     checkpoints: Path,
+    shelves: Path,
     spread: Mapper,
     progress: Progress,
     *,
@@ -32,9 +33,7 @@ def run_folds(
         progress("Training", sum(done), len(plan))
 
     def here(index: int) -> Bundle:
-        return task(
-            plan[index], lambda share: advance(index, share), files[index].with_suffix(".json")
-        )
+        return task(plan[index], lambda share: advance(index, share), shelves / f"fold-{index}")
 
     def elsewhere(index: int) -> Bundle:
         return task(plan[index], lambda share: None, None)

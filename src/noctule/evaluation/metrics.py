@@ -140,11 +140,18 @@ def _resampled(scored: Scored, random: np.random.Generator) -> dict[str, Array]:
     sizes = sizes / [len(np.unique(groups[scored.labels == label])) for label in present]
     repeats, _, classes = scored.probabilities.shape
     called = np.r_[present, (present + 1) % classes]
+    # It gets the probabilities of a typical row that was called so.
+    typical = [
+        np.median(scored.probabilities[scored.predicted == label], axis=0)
+        if (scored.predicted == label).any()
+        else np.eye(classes)[label]
+        for label in called
+    ]
     extended = Scored(
         np.r_[scored.labels, present, present],
         scored.groups,
         np.hstack([scored.predicted, np.tile(called, (repeats, 1))]),
-        np.hstack([scored.probabilities, np.tile(np.eye(classes)[called], (repeats, 1, 1))]),
+        np.hstack([scored.probabilities, np.tile(typical, (repeats, 1, 1))]),
     )
     chunks = defaultdict(list)
     for drawn in resample(groups.max() + 1, random):

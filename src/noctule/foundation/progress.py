@@ -6,7 +6,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 Progress = Callable[[str, float, float], None]
-"""Called with a stage's name, the amount done and the total, from any thread."""
+"""Called with a stage's name, the amount done and the total, from any thread.
+
+With a total of 0, the name is a message.
+"""
 
 
 def silent(stage: str, done: float, total: float) -> None:
@@ -15,7 +18,7 @@ def silent(stage: str, done: float, total: float) -> None:
 
 def tracked(items: Iterable[Item], stage: str, total: int, progress: Progress) -> Iterator[Item]:
     """Yield `items`, reporting each as it arrives."""
-    progress(stage, 0, total)
+    progress(stage, 0, max(total, 1))
     for done, item in enumerate(items, 1):
         progress(stage, done, total)
         yield item

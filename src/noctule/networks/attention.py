@@ -27,7 +27,7 @@ from noctule.networks.tokens import Tokens
 
 VIEWS_PER_STEP = 32
 SCANS_PER_STEP = 4
-WHITENING_SAMPLE = 20_000
+WHITENING_SAMPLE = 10_000
 WHITENING_FLOOR = 0.1  # of the mean variance: rarer directions are mostly noise
 LABEL_SMOOTHING = 0.2
 
@@ -138,10 +138,11 @@ def apply_attention(
 
 def _whiten(sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Channel means and deviations, and the matrix that gives rare directions an equal say."""
-    mean, deviation = sample.mean(0), sample.std(0)
+    mean = sample.mean(0)
+    covariance = sample.sub_(mean).T @ sample / len(sample)
+    deviation = covariance.diagonal().sqrt()
     deviation = deviation + 1e-3 * deviation.mean() + 1e-9
-    standard = (sample - mean) / deviation
-    variances, axes = torch.linalg.eigh((standard.T @ standard / len(sample)).cpu())
+    variances, axes = torch.linalg.eigh((covariance / deviation.outer(deviation)).cpu())
     gains = (variances + WHITENING_FLOOR).rsqrt()
     gains /= (gains.square() * variances).mean().clamp(min=1e-3).sqrt()
     return mean, deviation, ((axes * gains) @ axes.T).to(sample.device)

@@ -31,14 +31,14 @@ def recipe_text(name: str) -> str:
     return (FOLDER / f"{name}.toml").read_text("utf-8")
 
 
-def load_recipe(source: str | os.PathLike[str], changes: Changes = ()) -> "Recipe":
+def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
     """A built-in recipe, or a TOML file that names one and changes some of its settings."""
     name, from_file = os.fspath(source), {}
     if name.lower().endswith(".toml"):
         from_file = _read_file(Path(name))
         name = str(from_file.pop("recipe", "default"))
     values = tomllib.loads(recipe_text(name))
-    for key, value in (*from_file.items(), *_pairs(changes)):
+    for key, value in (pair for each in (from_file, *changes) for pair in _pairs(each)):
         _assign(values, key, value)
     return build_recipe(values)
 

@@ -1,7 +1,8 @@
 """What the recipes that train a whole network share."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from noctule.features.describer import PIXELS, Describer, Features
+from noctule.foundation.bundle import Bundle, State
 from noctule.networks.backbone import Backbone
 from noctule.networks.classifier import HeadedNetwork
 from noctule.networks.runtime import Runtime
@@ -19,44 +21,37 @@ from noctule.recipes.recipe import LabelRecipe, Scorer, Scores, Training, stacke
 class EndToEndRecipe(LabelRecipe, ABC):
     """A network's outputs flatter the patients it was trained on, so `inner_share` stay out."""
 
-    backbone: str
     pretrained: bool
     schedule: Schedule
     inner_share: float = Field(ge=0, le=0.5)
 
     takes_volumes: ClassVar = False
 
+    @property
+    @abstractmethod
+    def weights_name(self) -> str | None:
+        """The pretrained weights that training starts from, if any."""
+
+    def weights_file(self, runtime: Runtime) -> Path | None:
+        """Where those weights are."""
+        return runtime.weights.find(self.weights_name)[0] if self.weights_name else None
+
     def describer(self, runtime: Runtime) -> Describer:
-        if self.pretrained:
-            runtime.weights.find(self.backbone)
+        self.weights_file(runtime)
         return PIXELS
 
-    def assemble(
-        self, head: Callable[[int], nn.Module], runtime: Runtime, seed: int | None
-    ) -> HeadedNetwork:
-        """The backbone under a new head for its width. With no seed, a shell to load a state into."""
-        fresh = seed is not None
-        weights = runtime.weights.find(self.backbone)[0] if fresh and self.pretrained else None
-        body = Backbone(self.backbone, weights, self.view.size)
-        network = HeadedNetwork(body, head(body.width))
-        if seed is not None:
-            initialise(network.head if weights else network, seed)
-        return network
-
     def train(
-        self, network: HeadedNetwork, training: Training, span: tuple[float, float] = (0, 1)
+        self,
+        network: HeadedNetwork,
+        training: Training,
+        after_epoch: Callable[[int], bool | None] = lambda epoch: None,
+        epochs: int | None = None,
     ) -> None:
-        """Run the schedule, reporting progress within `span`."""
-        start, per_epoch = span[0], (span[1] - span[0]) / self.schedule.epochs
-        images = [scan["images"] for scan in training.scans]
+        """Run the schedule, or one of fewer `epochs`."""
+        schedule = self.schedule.model_copy(update={"epochs": epochs or self.schedule.epochs})
+        images, hardware = [scan["images"] for scan in training.scans], training.runtime.hardware
         train_network(
-            network,
-            images,
-            training.labels,
-            self.schedule,
-            training.runtime.hardware,
-            training.seed,
-            lambda epoch: training.report(start + epoch * per_epoch),
+            network, images, training.labels, schedule, hardware, training.seed, after_epoch
         )
 
     def training_summary(self) -> str:
@@ -66,6 +61,44 @@ class EndToEndRecipe(LabelRecipe, ABC):
             f"classes weighed equally{', affine augmentation' * self.schedule.augment}), with "
             f"{self.inner_share:.0%} of the training patients kept out"
         )
+
+
+class TransferRecipe(EndToEndRecipe, ABC):
+    """A whole backbone under a new head."""
+
+    backbone: str
+
+    @property
+    def weights_name(self) -> str | None:
+        return self.backbone if self.pretrained else None
+
+    @abstractmethod
+    def head(self, width: int, classes: int) -> nn.Module:
+        """The layers from the pooled features to the logits."""
+
+    def finetuned(self, training: Training) -> HeadedNetwork:
+        """The trained network. Variants that differ only after this step share it."""
+        runtime = training.runtime
+        network = self._network(self.weights_file(runtime), training.classes)
+        shaping = self.model_dump(include={*TransferRecipe.model_fields} - {"recipe"})
+        shelved = training.shelved((shaping, repr(network.head)), ".safetensors")
+        if shelved and shelved.exists():
+            return network.restored(Bundle.load(shelved).arrays, runtime.hardware)
+        initialise(network.head if self.pretrained else network, training.seed)
+        self.train(
+            network, training, lambda epoch: training.report(0.95 * epoch / self.schedule.epochs)
+        )
+        if shelved:
+            Bundle(network.state_dict()).save(shelved)
+        return network
+
+    def restore(self, state: State, classes: int, runtime: Runtime) -> HeadedNetwork:
+        """The network of a saved state."""
+        return self._network(None, classes).restored(state, runtime.hardware)
+
+    def _network(self, weights: Path | None, classes: int) -> HeadedNetwork:
+        body = Backbone(self.backbone, weights, self.view.size)
+        return HeadedNetwork(body, self.head(body.width, classes))
 
 
 def network_scorer(network: HeadedNetwork, runtime: Runtime, *, explain: bool) -> Scorer:

@@ -1,7 +1,6 @@
 """RBEBT (Zhu et al. 2023): a fine-tuned network whose last layers give way to a searched ELM."""
 
 from dataclasses import replace
-from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -13,11 +12,11 @@ from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_la
 from noctule.features.describer import Features
 from noctule.foundation.bundle import State, nest, part
 from noctule.networks.runtime import Runtime
-from noctule.recipes.end_to_end import EndToEndRecipe, network_scorer, outputs
+from noctule.recipes.end_to_end import TransferRecipe, network_scorer, outputs
 from noctule.recipes.recipe import Fit, Scorer, Scores, Training
 
 
-class Rbebt(EndToEndRecipe):
+class Rbebt(TransferRecipe):
     """See rbebt.toml."""
 
     head_width: int = Field(ge=2)
@@ -36,10 +35,7 @@ class Rbebt(EndToEndRecipe):
 
     def fit(self, training: Training) -> Fit:
         inner, hardware = training.inner_patients(self.inner_share), training.runtime.hardware
-        network = self.assemble(
-            partial(self._head, training.classes), training.runtime, training.seed
-        )
-        self.train(network, training.take(~inner), (0, 0.9))
+        network = self.finetuned(training.take(~inner))
         logits, pooled = outputs(network, training)
         if self.classifier == "network":
             return Fit(nest(network=network.state_dict()), logits[inner], inner)
@@ -61,10 +57,7 @@ class Rbebt(EndToEndRecipe):
         )
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
-        head = partial(self._head, len(state["network/head.3.bias"]))
-        network = self.assemble(head, runtime, None).restored(
-            part(state, "network"), runtime.hardware
-        )
+        network = self.restore(part(state, "network"), len(state["network/head.3.bias"]), runtime)
         by_network, elm = network_scorer(network, runtime, explain=explain), part(state, "elm")
 
         def by_elm(batch: Features) -> Scores:
@@ -76,7 +69,7 @@ class Rbebt(EndToEndRecipe):
 
         return by_elm if elm else by_network
 
-    def _head(self, classes: int, width: int) -> nn.Sequential:
+    def head(self, width: int, classes: int) -> nn.Module:
         first, last = nn.Linear(width, self.head_width), nn.Linear(self.head_width, classes)
         return nn.Sequential(first, nn.ReLU(), nn.BatchNorm1d(self.head_width), last)
 

@@ -1,5 +1,6 @@
 """What every recipe provides."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,8 +27,8 @@ from noctule.scans.views import ViewSettings
 class Training:
     """All that a fit is given: the training rows of one fold, and nothing of the others.
 
-    A long fit may call `report` with the share that is done, and keep its steps in the file
-    `journal`, which is still there when an interrupted run resumes.
+    A long fit may call `report` with the share that is done, and keep its steps in the folder
+    `shelf`, where a resumed run and other recipes on the same fold find them.
     """
 
     scans: Sequence[Features]
@@ -37,7 +38,14 @@ class Training:
     seed: int
     runtime: Runtime
     report: Callable[[float], None] = lambda share_done: None
-    journal: Path | None = None
+    shelf: Path | None = None
+
+    def shelved(self, settings: object, suffix: str) -> Path | None:
+        """The file for a step that these settings decide."""
+        return (
+            self.shelf
+            and self.shelf / f"{hashlib.sha256(repr(settings).encode()).hexdigest()}{suffix}"
+        )
 
     def take(self, rows: Tensor) -> "Training":
         """The rows marked True."""
@@ -127,6 +135,7 @@ class LabelRecipe(Recipe, ABC):
 
     takes_volumes: ClassVar[bool] = True
     explains: ClassVar[bool] = True
+    not_exportable: ClassVar[str] = ""  # the reason, if there is one
 
     @abstractmethod
     def describer(self, runtime: Runtime) -> Describer:
@@ -139,6 +148,10 @@ class LabelRecipe(Recipe, ABC):
     @abstractmethod
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         """The fitted model. Without `explain` it may leave out the maps."""
+
+    def expected_seconds(self, training: Training) -> float | None:
+        """For a slow recipe: about how long `fit` will take on one core."""
+        return None
 
     def stages(self, image: Array) -> dict[str, Array]:
         """uint8 pictures of what is done to one view, by title, for the report."""

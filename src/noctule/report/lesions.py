@@ -1,0 +1,158 @@
+"""A lesion finder's metrics in sentences and tables."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from noctule.evaluation.lesion_metrics import FALSE_POSITIVE_RATES
+from noctule.foundation.errors import count
+from noctule.report.blocks import Block, Chart, Series, Table, figure, in_words, with_interval
+from noctule.report.lesion_figures import galleries
+from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_section, side_by_side
+from noctule.studies.lesion_finding import LesionEvidence
+
+FIGURES = {
+    "sensitivity": ("Lesion sensitivity", "{:.1%}"),
+    "precision": ("Lesion precision", "{:.1%}"),
+    "f1": ("Lesion F1", "{:.2f}"),
+    "false_positives_per_scan": ("False positives a scan", "{:.1f}"),
+    "sensitivity_at_2": ("Sensitivity at 2 false positives a scan", "{:.1%}"),
+    "count_error": ("Count error, mean absolute", "{:.1f}"),
+    "dice": ("Dice, mean of scans with lesions", "{:.2f}"),
+    "volume_error_mm3": ("Volume error in mm³, mean absolute", "{:,.0f}"),
+    "candidate_sensitivity": ("Lesions kept by the candidate stage", "{:.1%}"),
+    "patch_sensitivity": ("Balanced patches: sensitivity", "{:.1%}"),
+    "patch_specificity": ("Balanced patches: specificity", "{:.1%}"),
+    "patch_accuracy": ("Balanced patches: accuracy", "{:.1%}"),
+}
+MOST_SCANS = 60
+
+
+def headline(metrics: Metrics) -> list[str]:
+    """The result in two sentences."""
+    section, key = leading(metrics), metrics["measure"]
+    name = "lesion F1" if key == "f1" else "mean Dice"
+    found = (
+        f"It found {with_interval(section['sensitivity'])} of {count(section['lesions'], 'lesion')}, with "
+        f"{with_interval(section['false_positives_per_scan'], '{:.1f}')} false positives a scan."
+    )
+    other = other_section(metrics, key, "{:.2f}")
+    return [
+        f"{on_whom(metrics)}, {name} was {in_words(section[key], '{:.2f}')}.",
+        *filter(None, [other]),
+        found,
+    ]
+
+
+def doubts(metrics: Metrics) -> Iterator[str]:
+    """What the figures themselves warn of."""
+    section = leading(metrics)
+    if metrics["in_pixels"]:
+        yield "No pixel size is known, so every size counts one pixel as 1 mm. Add a column pixel_mm."
+    if (kept := section["candidate_sensitivity"]["value"]) is not None and kept < 0.8:
+        yield f"The candidate stage kept only {kept:.0%} of the lesions. Check the settings `polarity` and the recipe."
+    if section["precision"]["value"] is None:
+        yield "Nothing was detected. The column `stages` in predictions.csv says how many candidates each stage left."
+
+
+def tables(metrics: Metrics) -> Iterator[Table]:
+    """The figures at the threshold chosen in training."""
+    columns = side_by_side(metrics)
+    rows = [
+        [title, *(with_interval(each[key], form) for each in columns.values())]
+        for key, (title, form) in FIGURES.items()
+        if key in leading(metrics)
+    ]
+    yield Table(
+        "Overall", ["", *columns], rows, "Brackets give 95% intervals from resampling patients."
+    )
+
+
+def breakdowns(metrics: Metrics) -> Iterator[Table]:
+    """Results by fold, and by each sheet column that has a few values."""
+    section = leading(metrics)
+    if len(section["folds"]) > 1:
+        rows = [
+            [
+                fold_name(fold),
+                str(fold["count"]),
+                *(figure(fold[key], "{:.2f}") for key in ("f1", "dice")),
+            ]
+            for fold in section["folds"]
+        ]
+        yield Table("By fold", ["Fold", "Scans", "Lesion F1", "Dice"], rows)
+    for column, values in section["by_column"].items():
+        rows = [
+            [
+                value,
+                str(each["count"]),
+                *(with_interval(each[key], "{:.2f}") for key in ("f1", "dice")),
+            ]
+            for value, each in values.items()
+        ]
+        yield Table(f"By {column}", [column, "Scans", "Lesion F1", "Dice"], rows)
+
+
+def illustrations(
+    metrics: Metrics, evidence: LesionEvidence
+) -> Iterator[tuple[str, Iterable[Block]]]:
+    """The FROC curve, each scan's counts, and pictures."""
+    section = leading(metrics)
+    if section["lesions"]:
+        yield "Results", [_froc(section, evidence)]
+    worst = sorted(
+        evidence.reviewed, key=lambda each: each.score.found - each.score.lesions - each.score.false
+    )
+    rows = [
+        [
+            each.case.path,
+            *map(str, (s.lesions, s.found, s.false)),
+            f"{s.dice:.2f}" if s.lesions else "n/a",
+            f"{s.true_volume:,.0f}",
+            f"{s.volume:,.0f}",
+        ]
+        for each in worst[:MOST_SCANS]
+        for s in [each.score]
+    ]
+    header = ["Scan", "Lesions", "Found", "False positives", "Dice", "True mm³", "Predicted mm³"]
+    yield (
+        "Review",
+        [
+            Table(
+                "Scans, those with most errors first",
+                header,
+                rows,
+                "predictions.csv has them all." * (len(worst) > MOST_SCANS),
+            )
+        ],
+    )
+    yield "Review", galleries(worst, in_pixels=evidence.in_pixels)
+
+
+def _froc(section: Metrics, evidence: LesionEvidence) -> Chart:
+    rates, sensitivities = (
+        each[0] for each in evidence.scored.froc(np.ones((1, len(evidence.scored.scans))))
+    )
+    chosen = [section[key]["value"] for key in ("false_positives_per_scan", "sensitivity")]
+    widest = max(FALSE_POSITIVE_RATES[-1], 1.2 * chosen[0])
+    steps = [section[f"sensitivity_at_{rate}"] for rate in FALSE_POSITIVE_RATES]
+    shown = rates <= widest
+    band = [(step["low"], step["high"]) for step in steps if step["low"] is not None]
+    series = [
+        Series(
+            "All thresholds",
+            np.repeat([*rates[shown], widest], 2)[1:-1].tolist(),
+            np.repeat(sensitivities[shown], 2).tolist(),
+        ),
+        Series("The threshold chosen in training", chosen[:1], chosen[1:], "dots"),
+        Series("", FALSE_POSITIVE_RATES, [step["value"] for step in steps], "guide", band),
+    ]
+    return Chart(
+        "FROC",
+        "False positives a scan",
+        "Lesion sensitivity",
+        series,
+        (0, widest),
+        (0, 1),
+        "The band is the 95% interval.",
+    )

@@ -1,11 +1,13 @@
 """Masks, brought onto their image's own grid."""
 
+import gzip
 import itertools
 from pathlib import Path
 
 import numpy as np
 
 from noctule.foundation.aliases import Array
+from noctule.scans.drawing import encode_picture
 from noctule.scans.reading import UnreadableError, read_scan
 from noctule.scans.scan import Scan
 
@@ -43,3 +45,24 @@ def read_mask(path: Path, image: Scan) -> Array:
 
     moved = affine_transform(inside, to_mask, output_shape=grid, order=0, mode="grid-constant")
     return np.asarray(moved).reshape(shape)
+
+
+def number_lesions(mask: Array) -> tuple[Array, int]:
+    """The 26-connected lesions numbered from 1, and how many there are."""
+    from scipy.ndimage import label
+
+    numbers, count = label(mask, np.ones((3,) * mask.ndim))
+    return numbers, count
+
+
+def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
+    """The suffix and content of a file that overlays `image`: PNG for a picture, else NIfTI."""
+    if mask.ndim == 2 and image.tags["format"] != "NIfTI":
+        return ".png", encode_picture(255 * mask.astype(np.uint8), "PNG")
+    import nibabel
+
+    file = nibabel.Nifti1Image(mask.astype(np.uint8), image.affine)
+    file.header.set_xyzt_units("mm")
+    if image.affine is None and image.spacing:
+        file.header.set_zooms(image.spacing)
+    return ".nii.gz", gzip.compress(file.to_bytes(), compresslevel=1, mtime=0)

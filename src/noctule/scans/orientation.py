@@ -1,5 +1,6 @@
 """One orientation for every scan, however its file stores it."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -17,23 +18,55 @@ PLANES = {
 }
 
 
-def upright(scan: Scan, plane: Plane = "axial") -> tuple[Array, Array, int]:
-    """View a scan as (slices, rows, columns, channels), without copying or resampling.
+@dataclass(frozen=True)
+class Turn:
+    """A way of viewing an array as (slices, rows, columns), without copying or resampling.
 
-    Also returns each slice's index in the scan's own array, and the axis it counts along.
-    A 2D scan stays in its own plane.
+    Attributes:
+        axes: the array's own axis for each of the three; a 2D array's slices lie along axis 2.
+        flipped: whether each of the three runs backwards.
     """
-    flat = scan.pixels.ndim == 2
-    values = scan.pixels[..., None] if scan.colour is None else scan.colour
-    axes, signs = [2, 0, 1], np.ones(3)
-    if scan.affine is not None:
-        directions = scan.affine[:3, :3] / np.linalg.norm(scan.affine[:3, :3], axis=0)
-        own_plane = max(PLANES.values(), key=lambda wanted: abs(wanted[0] @ directions[:, 2]))
-        alignment = (own_plane if flat else PLANES[plane]) @ directions
-        axes = [2] if flat else []
-        for closeness in abs(alignment[len(axes) :]):
-            axes.append(max(set(range(3)) - set(axes), key=closeness.__getitem__))
-        signs = alignment[range(3), axes]
-    values = (values[:, :, None] if flat else values).transpose(*axes, 3)
-    steps = tuple(slice(None, None, -1 if sign < 0 else 1) for sign in signs)
-    return values[steps], np.arange(len(values))[steps[0]], axes[0]
+
+    axes: tuple[int, ...]
+    flipped: tuple[bool, ...]
+    shape: tuple[int, ...]
+
+    def apply(self, array: Array) -> Array:
+        """The view of an array of `shape`, which may have a further axis of channels."""
+        array = array[:, :, None] if len(self.shape) == 2 else array
+        return np.flip(
+            array.transpose(*self.axes, *range(3, array.ndim)),
+            np.flatnonzero(self.flipped).tolist(),
+        )
+
+    def undo(self, view: Array) -> Array:
+        """A (slices, rows, columns) array in the scan's own order."""
+        return (
+            np.flip(view, np.flatnonzero(self.flipped).tolist())
+            .transpose(np.argsort(self.axes))
+            .reshape(self.shape)
+        )
+
+    def indices(self, points: Array) -> Array:
+        """The scan's own (i, j, k) of (n, 3) points in the view."""
+        last = np.array([*self.shape, 1])[list(self.axes)] - 1
+        return np.where(self.flipped, last - points, points)[:, np.argsort(self.axes)]
+
+
+def upright(scan: Scan, plane: Plane | None = "axial") -> Turn:
+    """The turn that shows a volume in `plane`, or with None in that of its thick slices.
+
+    A 2D scan always stays in its own plane.
+    """
+    if scan.affine is None:
+        return Turn((2, 0, 1), (False,) * 3, scan.pixels.shape)
+    steps = np.linalg.norm(scan.affine[:3, :3], axis=0)
+    directions, flat = scan.affine[:3, :3] / steps, scan.pixels.ndim == 2
+    wanted, axes = PLANES[plane or "axial"], []
+    if flat or (plane is None and steps.max() > 1.5 * np.median(steps)):
+        axes = [2 if flat else int(steps.argmax())]
+        wanted = max(PLANES.values(), key=lambda each: abs(each[0] @ directions[:, axes[0]]))
+    alignment = wanted @ directions
+    for closeness in abs(alignment[len(axes) :]):
+        axes.append(max(set(range(3)) - set(axes), key=closeness.__getitem__))
+    return Turn(tuple(axes), tuple((alignment[range(3), axes] < 0).tolist()), scan.pixels.shape)

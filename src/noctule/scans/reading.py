@@ -35,7 +35,7 @@ def read_scan(path: str | os.PathLike[str] | Source) -> Scan:
     """
     source = path if isinstance(path, Source) else Source(Path(path).expanduser())
     try:
-        return _read(source if source.slices or source.path.is_file() else _locate(source.path))
+        return _read(locate_source(source))
     except InputError as error:
         reason = str(error)
     except PermissionError:
@@ -50,13 +50,13 @@ def read_scan(path: str | os.PathLike[str] | Source) -> Scan:
     raise UnreadableError(source.path, reason)
 
 
-def reading_workers(sources: Sequence[Source]) -> int:
+def reading_workers(sources: Sequence[Source], copies: int = 1) -> int:
     """How many of these scans may be read at once, judging by a sample's file sizes."""
     sample = sources[:: max(1, len(sources) // 32)]
     files = [s.slices or (s.path.iterdir() if s.path.is_dir() else [s.path]) for s in sample]
     largest = max((sum(f.stat().st_size for f in each if f.is_file()) for each in files), default=0)
     # Compressed integers grow about twelvefold as float32 with a working copy.
-    return workers_within(12 * largest)
+    return workers_within(12 * largest * copies)
 
 
 def _read(source: Source) -> Scan:
@@ -79,8 +79,10 @@ def _read(source: Source) -> Scan:
     raise InputError(f"it is not a {SUPPORTED} file. Convert it to one of these")
 
 
-def _locate(path: Path) -> Source:
-    """The one scan that a folder, or `folder#series`, stands for."""
+def locate_source(source: Source) -> Source:
+    """The source itself, or the one scan that its folder or `folder#series` stands for."""
+    if source.slices or (path := source.path).is_file():
+        return source
     name, _, series = ("", "", "") if path.is_dir() else str(path).rpartition("#")
     folder = Path(name) if name else path
     if not folder.is_dir():

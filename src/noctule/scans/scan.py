@@ -32,6 +32,11 @@ class Scan:
     colour: Array | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def channels(self) -> Array:
+        """The values with a last axis of one channel or three."""
+        return self.pixels[..., None] if self.colour is None else self.colour
+
 
 def make_scan(
     values: Array,

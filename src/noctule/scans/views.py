@@ -70,7 +70,9 @@ class Views:
 
 def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
     """Turn, sample, scale, trim and resize a scan. No edge with content is cut off."""
-    values, indices, axis = upright(scan, settings.plane)
+    turn = upright(scan, settings.plane)
+    values, axis = turn.apply(scan.channels), turn.axes[0]
+    indices = np.arange(len(values))[:: -1 if turn.flipped[0] else 1]
     if len(values) > 1:
         thickness = scan.spacing[axis] if scan.spacing else settings.slice_mm
         per_slab = max(settings.slice_mm / thickness, len(values) / settings.most_slices, 1)
@@ -99,7 +101,7 @@ def is_ct(scan: Scan) -> bool:
     if modality := scan.tags.get("Modality"):
         return modality == "CT"
     counts, _ = np.histogram(
-        _sample(scan.pixels), [-np.inf, -1100, -900, -700, -500, -100, 100, np.inf]
+        spread_sample(scan.pixels), [-np.inf, -1100, -900, -700, -500, -100, 100, np.inf]
     )
     _, air, _, between, _, tissue, _ = counts / counts.sum()
     return bool(air > 0.01 and tissue > 0.01 and min(air, tissue) > between)
@@ -107,7 +109,7 @@ def is_ct(scan: Scan) -> bool:
 
 def scale_robustly(values: Array) -> Array:
     """Map (slices, rows, columns, channels) to [0, 1] whatever their gain and offset."""
-    sample = _sample(values)
+    sample = spread_sample(values)
     low, high = np.percentile(sample, [0.5, 99.5]).astype(np.float32)
     if high == low:  # content on less than a percentile's worth of background
         low, high = values.min(), values.max()
@@ -144,7 +146,7 @@ def _extent(filled: Array) -> slice:
     return slice(start, start + length)
 
 
-def _sample(values: Array) -> Array:
+def spread_sample(values: Array) -> Array:
     """About a million evenly spread values."""
     long_axes = [size > 16 for size in values.shape]
     step = math.ceil((values.size / 1e6) ** (1 / max(1, sum(long_axes))))

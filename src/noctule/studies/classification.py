@@ -23,7 +23,16 @@ from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.recipes.recipe import LabelRecipe, Training
 from noctule.studies.class_prediction import prediction_cells, prediction_columns
-from noctule.studies.study import Outcome, Row, Study, identify, required, sections, subgroups
+from noctule.studies.study import (
+    Headline,
+    Outcome,
+    Row,
+    Study,
+    identify,
+    required,
+    sections,
+    subgroups,
+)
 
 MOST_SCANS = 20_000
 CALIBRATION = (
@@ -94,8 +103,11 @@ class ClassificationStudy(Study):
         results = replace(self.extractor, cache=cache).extract(sources, self.runtime.map)
         self.described = list(tracked(required(results), "Features", len(sources), progress))
 
-    def fit(self, fold: Fold, report: Report, journal: Path | None) -> Bundle:
-        training = Training(
+    def expected_seconds(self, fold: Fold) -> float | None:
+        return self.recipe.expected_seconds(self._training(fold))
+
+    def _training(self, fold: Fold) -> Training:
+        return Training(
             scans=[self.described[row].features for row in fold.train],
             labels=torch.from_numpy(self.labels[fold.train]),
             # Renumbered, so that nothing about the other rows shows through.
@@ -105,9 +117,10 @@ class ClassificationStudy(Study):
             classes=len(self.classes),
             seed=fold.seed,
             runtime=self.runtime,
-            report=report,
-            journal=journal,
         )
+
+    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
+        training = replace(self._training(fold), report=report, shelf=shelf)
         model = fit_classifier(self.recipe, training, final=fold.repeat == FINAL)
         kept = nest(model=model.arrays) if fold.repeat == FINAL else {}
         return Bundle({**kept, **self.apply(model, fold.held).arrays}, model.facts)
@@ -159,8 +172,19 @@ class ClassificationStudy(Study):
             "positive": self.positive,
         }
         learnt = Bundle(nest(out_of_fold=own), facts)
+        headline = Headline(
+            "balanced_accuracy",
+            "Balanced accuracy",
+            scored.groups,
+            lambda weights: measure(scored, weights)["balanced_accuracy"],
+        )
         return Outcome(
-            metrics, {"predictions.csv": table}, {"predictions.csv": columns}, learnt, evidence[0]
+            metrics,
+            {"predictions.csv": table},
+            {"predictions.csv": columns},
+            learnt,
+            evidence[0],
+            headline,
         )
 
     def _rows(self, held: list[tuple[Fold, Predictions]]) -> list[Row]:

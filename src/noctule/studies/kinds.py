@@ -1,16 +1,24 @@
-"""The kind of study or predictor that a recipe needs."""
+"""The kind of study or predictor that a recipe needs, and the recipe that a cohort needs."""
 
 from collections import Counter
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from noctule.cohort.cohort import Cohort
+from noctule.evaluation.folds import plan_folds
+from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, listing
 from noctule.networks.runtime import Runtime
+from noctule.recipes.mask_recipe import MaskRecipe
 from noctule.recipes.recipe import LabelRecipe, Recipe
 from noctule.studies.class_prediction import ClassPredictor, find_class
 from noctule.studies.classification import ClassificationStudy
+from noctule.studies.lesion_finding import LesionStudy, are_small, lesion_strata
+from noctule.studies.lesion_prediction import LesionPredictor, require_dimensions
 from noctule.studies.study import Predictor, Study
 
 
@@ -22,13 +30,18 @@ def make_study(
     model: Bundle | None = None,
 ) -> Study:
     """A study that trains the recipe, or that evaluates `model`."""
+    if isinstance(recipe, MaskRecipe):
+        return _lesion_study(recipe, cohort, runtime, positive, model)
     assert isinstance(recipe, LabelRecipe)
-    if not all(case.label for case in cohort.cases):
-        raise InputError(
-            f"The recipe {recipe.recipe!r} is a classifier, and needs a label for every scan."
+    if unlabelled := [case.path for case in cohort.cases if not case.label]:
+        raise listing(
+            f"The recipe {recipe.recipe!r} is a classifier. These scans have no label:",
+            unlabelled[:10],
         )
     dimensions = Counter(len(profile.shape) for profile in cohort.profiles).most_common(1)[0][0]
-    facts = model.facts if model else {"classes": cohort.classes, "dimensions": dimensions}
+    facts: Mapping[str, Any] = (
+        model.facts if model else {"classes": cohort.classes, "dimensions": dimensions}
+    )
     positive = find_class(positive, facts["classes"]) or facts.get("positive")
     return ClassificationStudy(
         recipe, cohort, runtime, facts["classes"], facts["dimensions"], positive
@@ -38,13 +51,79 @@ def make_study(
 def make_predictor(
     recipe: Recipe, model: Bundle, runtime: Runtime, options: Mapping[str, Any]
 ) -> Predictor:
-    """`options` are those of `predict` that shape the answers."""
-    assert isinstance(recipe, LabelRecipe)
-    return ClassPredictor(
-        recipe, model, runtime, **{k: v for k, v in options.items() if k != "dicom_seg"}
+    """`options` are those of `predict` that shape the answers; None and False mean "not given"."""
+    kind: Any = LesionPredictor if isinstance(recipe, MaskRecipe) else ClassPredictor
+    given = {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+    for name in given.keys() - signature(kind).parameters.keys():
+        raise InputError(
+            f"--{name} does not apply to a model of the recipe {recipe.recipe!r}. Leave it out."
+        )
+    predictor: Predictor = kind(recipe, model, runtime, **given)
+    return predictor
+
+
+def choose_recipe(
+    cohort: Cohort, design: Mapping[str, Any]
+) -> tuple[str, dict[str, str], list[str]]:
+    """The recipe for a cohort when the user names none, its changed settings, and what to tell them."""
+    if not any(case.mask for case in cohort.cases):
+        return "default", {}, []
+    if cohort.classes:
+        raise InputError(
+            "The sheet has both labels and masks. Name a recipe: --recipe default classifies, and "
+            "--recipe microbleeds or --recipe ms-lesions finds lesions."
+        )
+    # Every fold must make the same choice from its own training rows, or held-out ones would have had a say.
+    plan = plan_folds(cohort, lesion_strata(cohort), **design)
+    choices = {
+        _suited(cohort, fold.train) for fold in plan if lesion_strata(cohort)[fold.train].any()
+    }
+    if len(choices) > 1:
+        options = " or ".join(
+            f"--recipe {name} --set polarity={polarity}" for name, polarity in sorted(choices)
+        )
+        raise InputError(
+            f"The lesions differ too much between patients to choose a recipe for you. Add {options}."
+        )
+    name, polarity = choices.pop() if choices else ("microbleeds", "dark")
+    size = "nearly all within 10 mm" if name == "microbleeds" else "of many sizes"
+    return (
+        name,
+        {"polarity": polarity},
+        [f"Chose the recipe {name!r}: the training lesions are {polarity} and {size}."],
     )
 
 
-def choose_recipe(cohort: Cohort) -> tuple[str, list[str]]:
-    """The recipe for a cohort when the user names none, and what to tell them of the choice."""
-    return "default", []
+def _suited(cohort: Cohort, rows: Array) -> tuple[str, str]:
+    dark = (
+        np.mean(
+            [each for row in rows if (marks := cohort.profiles[row].marks) for each in marks.dark]
+        )
+        > 0.5
+    )
+    return "microbleeds" if dark and are_small(
+        cohort, rows
+    ) else "ms-lesions", "dark" if dark else "bright"
+
+
+def _lesion_study(
+    recipe: MaskRecipe, cohort: Cohort, runtime: Runtime, positive: str | None, model: Bundle | None
+) -> LesionStudy:
+    if unmarked := [case.path for case in cohort.cases if not case.mask]:
+        raise listing(
+            f"The recipe {recipe.recipe!r} finds lesions. These scans have no mask:", unmarked[:10]
+        )
+    if positive is not None:
+        raise InputError("--positive names a class, and a lesion finder has none. Leave it out.")
+    pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
+    unsized = [case.path for case, profile in pairs if not (profile.spacing or case.pixel_mm)]
+    in_pixels = model.facts["in_pixels"] if model else len(unsized) == len(pairs)
+    if unsized and not in_pixels:
+        raise listing(
+            "Lesions are judged in mm. Give these scans' pixel size in a column pixel_mm:", unsized
+        )
+    for case, profile in pairs if model else ():
+        require_dimensions(case, len(profile.shape), model.facts["trained_on"] if model else ())
+    return LesionStudy(recipe, cohort, runtime, in_pixels)

@@ -1,7 +1,7 @@
 """What the workflows need of a classification or a lesion study."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,19 @@ MOST_SUBGROUPS = 12
 
 
 @dataclass(frozen=True, eq=False)
+class Headline:
+    """The figure by which recipes are compared.
+
+    `measure` maps (weightings, rows), how often each scored row counts, to (weightings,).
+    """
+
+    key: str
+    title: str
+    groups: Array
+    measure: Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """What a study found.
 
@@ -39,6 +52,7 @@ class Outcome:
     columns: Mapping[str, list[str]]
     learnt: Bundle
     evidence: Any
+    headline: Headline
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -69,7 +83,7 @@ class Study(ABC):
         """Compute each scan's label-free features."""
 
     @abstractmethod
-    def fit(self, fold: Fold, report: Report, journal: Path | None) -> Bundle:
+    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
         """Learn from `fold.train`, and predict `fold.held`. The final fold keeps its `model`."""
 
     @abstractmethod
@@ -80,9 +94,13 @@ class Study(ABC):
     def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
         """Metrics and tables of the held-out rows."""
 
+    def expected_seconds(self, fold: Fold) -> float | None:
+        """For a slow recipe: about how long one fit will take."""
+        return None
+
     @abstractmethod
-    def workers(self) -> int | None:
-        """How many folds fit in memory at once; None for as many as there are cores."""
+    def workers(self) -> int:
+        """How many folds may run at once."""
 
 
 class Predictor(ABC):

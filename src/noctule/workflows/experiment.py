@@ -1,6 +1,7 @@
 """One recipe, cross-validated on one cohort: the work of `train`, and of each part of `compare`."""
 
 import hashlib
+import math
 import time
 from copy import copy
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from noctule.evaluation.loop import run_folds
 from noctule.features.cache import open_cache
 from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.cluster import Cluster
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, count
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.progress import Progress
 from noctule.foundation.version import VERSION
@@ -31,7 +32,7 @@ from noctule.studies.study import Outcome, Row
 from noctule.workflows.options import Design
 from noctule.workflows.results import provenance, write_outcome, write_report
 
-PRIVATE = ("folds", "by_column", "likely_label_errors", "scans")  # these name patients or files
+PRIVATE = ("folds", "by_column", "likely_label_errors")  # these name patients or files
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Experiment:
                 case.label,
                 case.pixel_mm,
                 profile.digest,
-                profile.mask_digest,
+                profile.marks,
                 profile.spacing,
                 profile.tags,
             )
@@ -82,9 +83,7 @@ class Experiment:
         )
         return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
 
-    def run(
-        self, folder: Path, checkpoints: Path, about: dict[str, Any], progress: Progress
-    ) -> Finished:
+    def run(self, folder: Path, work: Path, about: dict[str, Any], progress: Progress) -> Finished:
         """Write a whole run in `folder`. `about` gives its title, command and notices."""
         started, study, cluster = time.perf_counter(), self.study, self.runtime.cluster
         with open_cache() as cache:
@@ -95,14 +94,21 @@ class Experiment:
             study = copy(study)
             study.runtime = self.runtime.local
         spread = (self.runtime if remote else self.runtime.local).map
+        workers = study.workers()
+        for expected in self.runtime.hardware.map(self.study.expected_seconds, self.plan[:1]):
+            if expected:
+                minutes = expected * math.ceil(len(self.plan) / workers) / 60
+                progress(f"Training will take roughly {count(math.ceil(minutes), 'minute')}.", 0, 0)
+        checkpoints = work / self.identity()[:16]
         results = run_folds(
             self.plan,
             study.fit,
             checkpoints,
+            work / "shelves",
             spread,
             progress,
             remote=remote,
-            workers=study.workers(),
+            workers=workers,
         )
         seconds = {"features": described - started, "training": time.perf_counter() - described}
         outcome = study.conclude(self.plan, results, self.design.seed)
@@ -113,7 +119,11 @@ class Experiment:
             "options": self.design.model_dump(),
             "seconds": seconds,
             "fits": [
-                {"repeat": f.repeat, "fold": f.name, **r.facts}
+                {
+                    "repeat": f.repeat,
+                    "fold": f.name,
+                    **{k: v for k, v in r.facts.items() if k != "held"},
+                }
                 for f, r in zip(self.plan, results, strict=True)
             ],
             "citations": self.recipe.citations,

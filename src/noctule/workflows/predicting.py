@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike as OsPathLike
 from pathlib import Path
 from typing import Unpack
 
 from noctule.cohort.case import Layout
 from noctule.cohort.inputs import anchored
+from noctule.exporting.dicom_seg import require_highdicom, to_dicom_seg
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
+from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.writing import csv_line, write_whole
 from noctule.report.blocks import Page, Table
@@ -85,6 +87,8 @@ def predict(
     sensitivity: float | None = None,
     positive: str | None = None,
     dicom_seg: bool = False,
+    region: str | None = None,
+    pixel_mm: float | None = None,
     device: str = "auto",
     scheduler: str | None = None,
     overwrite: bool = False,
@@ -102,6 +106,8 @@ def predict(
         sensitivity: for two classes, call a scan `positive` from the threshold that reached this
             sensitivity on held-out training scans.
         dicom_seg: also write the lesions of each DICOM series as a DICOM SEG.
+        region: for the vgg-elm recipes, score every window in this box: "100:140,80:120,17:18".
+        pixel_mm: the pixel size of pictures, for a lesion finder.
     """
     folder, model = OutputFolder(Path(out).expanduser(), "predict", overwrite), load(model)
     folder.require_free()
@@ -111,6 +117,13 @@ def predict(
     cases = (
         [case for case in cases if case.source.path.resolve() not in written] if written else cases
     )
+    if pixel_mm is not None and not pixel_mm > 0:
+        raise InputError(f"--pixel-mm is {pixel_mm}; give a size above 0, such as 0.5.")
+    cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in cases]
+    if dicom_seg and model.classes:
+        raise InputError("--dicom-seg is for a lesion finder, and this model is a classifier.")
+    if dicom_seg:
+        require_highdicom()
     predictions: list[Row] = []
     with connect(scheduler) as cluster:
         if cluster is not None:
@@ -120,26 +133,33 @@ def predict(
             "explain": explain,
             "sensitivity": sensitivity,
             "positive": positive,
-            "dicom_seg": dicom_seg,
+            "region": region,
         }
         predictor = make_predictor(
             model.recipe, model.learnt, model.runtime(device, cluster), options
         )
+        columns = {
+            **predictor.columns,
+            "predictions.csv": predictor.columns["predictions.csv"] + ["dicom_seg"] * dicom_seg,
+        }
         with folder.writing("predict") as staged, ExitStack() as stack:
             tables = {
                 name: stack.enter_context(
                     (staged / name).open("w", encoding="utf-8", errors="replace", newline="")
                 )
-                for name in predictor.columns
+                for name in columns
             }
             for name, table in tables.items():
-                table.write(csv_line(predictor.columns[name]))
-            for answer in tracked(predictor.answers(cases), "Predicting", len(cases), progress):
-                for name, rows in answer.tables.items():
-                    tables[name].write(csv_lines(rows, predictor.columns[name]))
+                table.write(csv_line(columns[name]))
+            answers = tracked(predictor.answers(cases), "Predicting", len(cases), progress)
+            for answer, case in zip(answers, cases, strict=True):
+                (row,) = answer.tables["predictions.csv"]
                 for name, content in answer.files.items():
                     write_whole(staged / name, content)
-                predictions += narrowed(
-                    answer.tables["predictions.csv"], predictor.columns["predictions.csv"]
-                )
+                    if dicom_seg and (segmentation := to_dicom_seg(case.source, staged / name)):
+                        row["dicom_seg"] = f"{name.partition('.')[0]}.seg.dcm"
+                        write_whole(staged / row["dicom_seg"], segmentation)
+                for name, rows in answer.tables.items():
+                    tables[name].write(csv_lines(rows, columns[name]))
+                predictions += narrowed([row], columns["predictions.csv"])
     return Predicted(folder.path, predictions)

@@ -70,8 +70,10 @@ def train(
         cohort = load_cohort(data, layout, progress)
         cohort.require_readable()
         if chosen is None:
-            recipe, notices = choose_recipe(cohort)
-            chosen = load_recipe(recipe, set)
+            name, settings, notices = choose_recipe(cohort, design.model_dump(exclude={"positive"}))
+            chosen = load_recipe(name, settings, set)
+            for notice in notices:
+                progress(notice, 0, 0)
         experiment = Experiment(chosen, cohort, design, device, cluster)
         options = {
             "out": out,

@@ -1,0 +1,129 @@
+"""A lesion finder's metrics, with intervals. Each is a function of how often each scan counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from noctule.evaluation.intervals import estimate, ratio, resample
+from noctule.foundation.aliases import Array
+from noctule.lesions.matching import tally
+
+FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
+MOST_THRESHOLDS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class ScanScore:
+    """One scan's findings against its reference.
+
+    Attributes:
+        matches: for each finding, the reference lesion that it finds, or 0.
+        lesions, kept: the reference lesions, and those that some candidate lay near.
+        volume, true_volume, overlap: in cubic millimetres.
+        patches: [[TN, FP], [FN, TP]] of balanced patches, or None.
+    """
+
+    scores: Array
+    detected: Array
+    matches: Array
+    lesions: int
+    kept: int
+    volume: float
+    true_volume: float
+    overlap: float
+    patches: Array | None
+
+    @property
+    def found(self) -> int:
+        """How many reference lesions were detected."""
+        return len(np.unique(self.matches[self.detected & (self.matches > 0)]))
+
+    @property
+    def false(self) -> int:
+        """How many detections found no lesion."""
+        return int(np.count_nonzero(self.detected & (self.matches == 0)))
+
+    @property
+    def dice(self) -> float:
+        """0 for a scan without lesions, which no mean includes."""
+        return 2 * self.overlap / (self.volume + self.true_volume or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredScans:
+    """Held-out scans, each once for every repeat, and their patients."""
+
+    scans: Sequence[ScanScore]
+    groups: Array
+
+    def take(self, rows: Sequence[int]) -> "ScoredScans":
+        """Some of the scans."""
+        return ScoredScans([self.scans[row] for row in rows], self.groups[list(rows)])
+
+    @cached_property
+    def _curves(self) -> Array:
+        """(scans, 2, thresholds): lesions found and false positives, from a strict threshold down."""
+        hits = np.unique(np.concatenate([scan.scores[scan.matches > 0] for scan in self.scans]))[
+            ::-1
+        ]
+        thresholds = np.r_[np.inf, hits[:: len(hits) // MOST_THRESHOLDS + 1]]
+        return np.array([tally(scan.matches, scan.scores, thresholds) for scan in self.scans])
+
+    def froc(self, weights: Array) -> tuple[Array, Array]:
+        """False positives a scan and sensitivity, each (weightings, thresholds)."""
+        found, false = np.tensordot(weights, self._curves, 1).transpose(1, 0, 2)
+        lesions = weights @ [scan.lesions for scan in self.scans]
+        return false / weights.sum(1, keepdims=True), ratio(found, lesions[:, None])
+
+    def measure(self, weights: Array) -> dict[str, Array]:
+        """Each metric for each row of `weights`, (weightings, scans). Undefined values are NaN."""
+
+        def total(values: Sequence[Any]) -> Array:
+            return np.tensordot(weights, np.array(values, float), 1)
+
+        scans, count = self.scans, weights.sum(1)
+        found, false, lesions = (
+            total([getattr(s, name) for s in scans]) for name in ("found", "false", "lesions")
+        )
+        rates, sensitivities = self.froc(weights)
+        metrics = {
+            "sensitivity": ratio(found, lesions),
+            "precision": ratio(found, found + false),
+            "f1": ratio(2 * found, found + false + lesions),
+            "false_positives_per_scan": false / count,
+            "count_error": total([abs(s.detected.sum() - s.lesions) for s in scans]) / count,
+            "dice": ratio(total([s.dice for s in scans]), total([s.lesions > 0 for s in scans])),
+            "volume_error_mm3": total([abs(s.volume - s.true_volume) for s in scans]) / count,
+            "candidate_sensitivity": ratio(total([s.kept for s in scans]), lesions),
+        }
+        for rate in FALSE_POSITIVE_RATES:
+            metrics[f"sensitivity_at_{rate}"] = (sensitivities * (rates <= rate)).max(axis=1)
+        if scans[0].patches is not None:
+            (passed, alarms), (missed, hit) = total([s.patches for s in scans]).transpose(1, 2, 0)
+            metrics["patch_sensitivity"], metrics["patch_specificity"] = (
+                ratio(hit, hit + missed),
+                ratio(passed, passed + alarms),
+            )
+            metrics["patch_accuracy"] = ratio(hit + passed, hit + passed + alarms + missed)
+        return metrics
+
+    def summarise(self, repeats: int, seed: int) -> dict[str, Any]:
+        """Every metric with its interval."""
+        patients = np.unique(self.groups, return_inverse=True)[1]
+        count, values = int(patients.max()) + 1, self.measure(np.ones((1, len(patients))))
+        chunks = [
+            self.measure(drawn[:, patients])
+            for drawn in resample(count, np.random.default_rng(seed))
+        ]
+        return {
+            "count": len(patients) // repeats,
+            "patients": count,
+            "lesions": sum(scan.lesions for scan in self.scans) // repeats,
+            **{
+                name: estimate(values[name][0], np.concatenate([c[name] for c in chunks]), count)
+                for name in values
+            },
+        }

@@ -1,0 +1,1 @@
+"""Results for other software: ONNX models and DICOM segmentations. Both need the `export` extra."""

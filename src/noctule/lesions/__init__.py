@@ -1,0 +1,1 @@
+"""Finding lesions: candidates, their features, learning from few examples, outlines and matching."""

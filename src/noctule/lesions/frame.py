@@ -1,0 +1,122 @@
+"""A scan as the lesion finders see it: upright, in millimetres, with ordinary tissue at 1."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from noctule.foundation.aliases import Array
+from noctule.scans.orientation import Turn, upright
+from noctule.scans.scan import Scan
+from noctule.scans.smoothing import gaussian_matrix
+from noctule.scans.views import spread_sample
+
+COARSE_MM = 2.5
+BRIDGE_MM = 5.0  # tissue joined by anything thinner, as the scalp is to the brain, is separate
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`values` is (slices, rows, columns); a 2D scan is one slice, taken to be 1 mm thick."""
+
+    values: Tensor
+    spacing: Array
+    turn: Turn
+
+    @classmethod
+    def of(cls, scan: Scan, spacing: tuple[float, ...]) -> "Frame":
+        """The frame of a scan, in the plane of its thick slices."""
+        turn = upright(scan, None)
+        values = np.ascontiguousarray(turn.apply(scan.pixels))
+        sample = spread_sample(values)
+        low, high = np.percentile(sample, [1, 99.5])
+        body = sample[sample > low + 0.15 * (high - low)]
+        # In a crop without background, the darkest values are tissue too, and zero is the floor.
+        floor = low if low < 0.2 * high else 0.0
+        level = (np.median(body) - floor if len(body) else 0) or 1
+        scaled = (torch.from_numpy(values) - float(floor)).div_(float(level)).clamp_(0, 4)
+        return cls(scaled, np.array([*spacing, 1.0])[list(turn.axes)], turn)
+
+    def smooth(self, values: Tensor, in_plane: float, across: float = 0.0) -> Tensor:
+        """Gaussian smoothing, with widths in mm."""
+        slices, rows, columns = (
+            torch.from_numpy(gaussian_matrix(size, width / step))
+            for size, width, step in zip(
+                values.shape, (across, in_plane, in_plane), self.spacing, strict=True
+            )
+        )
+        smoothed = rows @ values @ columns.T
+        return (slices @ smoothed.flatten(1)).view_as(values) if across else smoothed
+
+    def sample(self, values: Tensor, points: Tensor, offsets: Tensor, step: int = 0) -> Tensor:
+        """(points, offsets): interpolated at in-plane `offsets` (n, 2) in mm, `step` slices away."""
+        last = torch.tensor(values.shape) - 1
+        places = (
+            points[:, None, 1:] + offsets / torch.from_numpy(self.spacing[1:]).float()
+        ).clamp_(min=0)
+        corner = places.floor().minimum(last[1:] - 1)
+        down, right = (places - corner).clamp_(max=1).unbind(2)
+        width, flat = values.shape[2], values.flatten()
+        plane = (points[:, :1].long() + step).clamp(0, int(last[0])) * values.shape[1]
+        index = (plane + corner[..., 0].long()) * width + corner[..., 1].long()
+        upper, lower = (flat[at].lerp(flat[at + 1], right) for at in (index, index + width))
+        return upper.lerp(lower, down)
+
+    def with_values(self, values: Tensor) -> "Frame":
+        """The same head with slightly other values."""
+        other = replace(self, values=values)
+        vars(other)["depth"] = self.depth
+        return other
+
+    @property
+    def fraction(self) -> int:
+        """What a volume's budgets are divided by: 20 for a single slice, else 1."""
+        return 20 if len(self.values) == 1 else 1
+
+    def slices_in(self, millimetres: float) -> int:
+        """How many slices, at least one, come closest to this distance."""
+        return max(1, round(millimetres / self.spacing[0]))
+
+    @cached_property
+    def depth(self) -> Tensor:
+        """Each voxel's distance in mm from the surface of the main mass of tissue; below 0 outside."""
+        shape = np.maximum(
+            1, np.round(self.values.shape * np.minimum(1, self.spacing / COARSE_MM))
+        ).astype(int)
+        steps = self.values.shape * self.spacing / shape
+        coarse = torch.nn.functional.adaptive_avg_pool3d(self.values[None], shape.tolist())[
+            0
+        ].numpy()
+
+        def inside(mask: Array) -> Array:
+            padded = np.pad(mask, [(0, 0), (1, 1), (1, 1)])  # a slab's end slices are no surface
+            return np.asarray(ndimage.distance_transform_edt(padded, steps)[:, 1:-1, 1:-1])
+
+        def outside(mask: Array) -> Array:
+            return np.asarray(ndimage.distance_transform_edt(~mask, steps))
+
+        cores, count = ndimage.label(inside(coarse > 0.6) > BRIDGE_MM)
+        if not count:
+            return torch.zeros_like(self.values)
+        sizes = np.bincount(cores.ravel())[1:]
+        grown = (
+            outside(np.isin(cores, 1 + np.flatnonzero(sizes > sizes.max() / 5))) <= 2 * BRIDGE_MM
+        )
+        filled = np.stack([ndimage.binary_fill_holes(each) for each in grown])
+        signed = np.where(filled, inside(filled), -outside(filled)) - BRIDGE_MM
+        small = torch.from_numpy(signed).float()[None, None]
+        return torch.nn.functional.interpolate(small, self.values.shape, mode="trilinear")[0, 0]
+
+
+def at(values: Tensor, points: Tensor) -> Tensor:
+    """The values at (n, 3) voxels."""
+    return values[points.long().unbind(1)]
+
+
+def circle(radius: float, count: int) -> Tensor:
+    """(count, 2) offsets in mm."""
+    angles = torch.arange(count) * (2 * torch.pi / count)
+    return radius * torch.stack([angles.cos(), angles.sin()], dim=1)

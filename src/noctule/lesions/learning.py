@@ -1,0 +1,104 @@
+"""An ELM for one positive among a thousand negatives: refitted on the rows that it finds hard."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from noctule.elm.hidden_layer import hidden_outputs, random_layer
+from noctule.elm.readout import CHUNK_ROWS
+from noctule.elm.ridge import solve_ridge
+from noctule.elm.scaling import fit_scaling, standardise
+from noctule.estimators.swarm import elm_scores
+from noctule.foundation.bundle import State
+from noctule.foundation.settings import Settings
+from noctule.foundation.workers import stop_if_abandoned
+
+ACTIVATION = "relu"
+
+
+class HardSettings(Settings):
+    """The ELM and its refitting."""
+
+    hidden_nodes: int = Field(ge=1)
+    ridge: float = Field(gt=0)
+    rounds: int = Field(ge=1)
+
+
+@dataclass(frozen=True, eq=False)
+class HardLearner:
+    """Holds the hidden layer's outputs, so that fits on several subsets of the rows share them."""
+
+    state: State
+    hidden: Tensor
+    signs: Tensor
+    settings: HardSettings
+
+    @classmethod
+    def of(
+        cls, features: Tensor, positive: Tensor, settings: HardSettings, seed: int
+    ) -> "HardLearner":
+        """A learner for (rows, width) features and a mark on the lesions' rows."""
+        features = features.float()
+        state = {
+            **fit_scaling(features),
+            "layer": random_layer(features.shape[1], settings.hidden_nodes, seed).to(features),
+        }
+        hidden = features.new_empty(len(features), settings.hidden_nodes + 1)
+        for rows, into in zip(features.split(CHUNK_ROWS), hidden.split(CHUNK_ROWS), strict=True):
+            into.copy_(hidden_outputs(standardise(state, rows), state["layer"], ACTIVATION))
+        return cls(state, hidden, 2.0 * positive.to(features.device) - 1, settings)
+
+    def fit(self, weights: Tensor, hard: Tensor | None = None) -> tuple[State, Tensor]:
+        """The state for these row weights, and the rows that are still hard for it.
+
+        Each round solves on the rows inside the margin, which minimises the squared hinge loss.
+        `hard`, from a fit on a subset of the rows, only saves rounds.
+        """
+        weights = weights.to(self.hidden)
+        if hard is None:  # every positive, and a sample of the negatives
+            hard = (self.signs > 0) | (torch.arange(len(weights), device=weights.device) % 8 == 0)
+        outputs, output = torch.zeros_like(self.signs), self.hidden.new_zeros(self.hidden.shape[1])
+        for index in range(self.settings.rounds):
+            stop_if_abandoned()
+            solved = self._solve(weights * hard)
+            proposed = self.hidden @ solved
+            # A whole Newton step can overshoot, and then the set of hard rows never settles.
+            step = (
+                1.0
+                if not index
+                else min(
+                    (1.0, 0.5, 0.25, 0.1),
+                    key=lambda s: self._loss(
+                        weights, outputs.lerp(proposed, s), output.lerp(solved, s)
+                    ),
+                )
+            )
+            outputs, output = outputs.lerp(proposed, step), output.lerp(solved, step)
+            previous, hard = hard, self.signs * outputs < 1
+            if ((previous != hard) & (weights > 0)).sum() <= 0.01 * (hard & (weights > 0)).sum():
+                break
+        return {**self.state, "output": output[:, None]}, hard
+
+    def _solve(self, weights: Tensor) -> Tensor:
+        width = self.hidden.shape[1]
+        gram, right = self.hidden.new_zeros(width, width), self.hidden.new_zeros(width)
+        for rows in weights.nonzero()[:, 0].split(CHUNK_ROWS):
+            hidden = self.hidden[rows]
+            weighted = hidden.T * weights[rows]
+            gram.addmm_(weighted, hidden)
+            right.addmv_(weighted, self.signs[rows])
+        return solve_ridge(gram, right[:, None], self.settings.ridge)[:, 0]
+
+    def _loss(self, weights: Tensor, outputs: Tensor, output: Tensor) -> float:
+        return float(
+            weights @ (1 - self.signs * outputs).relu().square()
+            + self.settings.ridge * output @ output
+        )
+
+
+def margins(state: State, features: Tensor) -> Tensor:
+    """(rows,) on the CPU: about 1 and above for a lesion, -1 and below for anything else."""
+    chunks = (rows.to(state["layer"]) for rows in features.split(CHUNK_ROWS))
+    return torch.cat([elm_scores(state, rows, ACTIVATION)[:, 0] for rows in chunks]).cpu()

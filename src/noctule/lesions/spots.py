@@ -1,0 +1,87 @@
+"""Small round lesions: where they might be, what they look like, and how far they reach."""
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+
+from noctule.foundation.aliases import Array
+from noctule.lesions.frame import Frame, at, circle
+
+SCALES_MM = (0.5, 1.0, 2.0)
+RADII_MM = (0.6, 1.2, 1.9, 2.7, 3.6, 4.7, 6.0)
+ANGLES = 16
+NEIGHBOUR_MM = 3.0
+PATTERN = torch.cat([torch.zeros(1, 2), *(circle(radius, ANGLES) for radius in RADII_MM)])
+# The cosine and sine of one turn and of two: a slope, and a line through the middle.
+HARMONICS = torch.cat([circle(1, ANGLES), circle(1, ANGLES // 2).repeat(2, 1)], dim=1)
+
+
+def find_spots(frame: Frame, count: int, sign: float) -> Tensor:
+    """The likeliest voxels, (n, 3): `count` of a volume, and fewer of a single slice.
+
+    `sign` is -1 for dark spots. A spot must stand out from nearly all of a ring around it, which
+    edges and vessels within the slice do not.
+    """
+    found, strengths, count = [], [], count // frame.fraction
+    for scale in SCALES_MM:
+        fine = frame.smooth(frame.values, scale)
+        response = (fine - frame.smooth(frame.values, 1.6 * scale)).mul_(sign)
+        peaks = (
+            (response == max_pool2d(response, 3, 1, 1)) & (response > 0.004) & (frame.depth > -3)
+        )
+        points = peaks.nonzero()
+        ring = frame.sample(fine, points, circle(3 * scale, 12))
+        contrasts = (sign * (at(fine, points)[:, None] - ring)).sort(dim=1).values
+        found.append(points)
+        strengths.append(contrasts[:, 1] - 0.15 * (contrasts[:, -2] - contrasts[:, 1]))
+    points, strength = torch.cat(found), torch.cat(strengths)
+    order = strength.argsort(descending=True, stable=True)[: 3 * count]
+    apart = frame.spacing * (2 / frame.spacing[0], 1, 1)  # neighbouring slices keep their own
+    return points[order][strongest_apart(points[order].numpy() * apart, 1.5)][:count]
+
+
+def strongest_apart(places: Array, distance: float) -> Array:
+    """Marks the places, given strongest first, that have no stronger one within `distance`."""
+    kept = np.ones(len(places), bool)
+    kept[KDTree(places).query_pairs(distance, output_type="ndarray")[:, 1]] = False
+    return kept
+
+
+def ring_features(frame: Frame, points: Tensor, sign: float) -> Tensor:
+    """Features that no flip or turn changes, from rings of up to 6 mm in three slices."""
+    steps = (0, -frame.slices_in(NEIGHBOUR_MM), frame.slices_in(NEIGHBOUR_MM))
+    samples = torch.stack(
+        [frame.sample(frame.values, points, PATTERN, step) for step in steps], dim=1
+    )
+    depth = at(frame.depth, points)
+    level = samples[:, 0, -4 * ANGLES :].median(dim=1).values
+    relative = sign * (samples / level.clamp(min=0.2)[:, None, None] - 1)
+    centre, rings = relative[:, :, 0], relative[:, :, 1:].unflatten(2, (len(RADII_MM), ANGLES))
+    ordered, means = rings.sort(dim=3).values, rings.mean(3)
+    waves = (rings[:, 0] @ HARMONICS).unflatten(2, (2, 2)).norm(dim=3) / ANGLES
+    noise = (ordered[:, 0, 3:, -4] - ordered[:, 0, 3:, 3]).mean(1, keepdim=True) + 0.02
+    peak = torch.maximum(centre[:, :1], means[:, 0, :1]).clamp(min=0.03)
+    core = torch.cat([centre[:, 1:, None], ordered[:, 1:, :4, -1]], dim=2).cummax(2).values - means[
+        :, 1:, 4:
+    ].mean(2, keepdim=True)
+    beside = torch.cat([core / peak[:, None], means[:, 1:, ::2], rings[:, 1:, 2::2].std(3)], dim=2)
+    columns = [
+        torch.stack([level, depth.clamp(max=25) / 10], dim=1),
+        peak.log(),
+        noise.log(),
+        (peak / noise).log(),
+        centre[:, :1] / peak,
+        means[:, 0] / peak,
+        ordered[:, 0, :, -1] / peak,
+        ordered[:, 0, 1:, 0] / peak,
+        (waves[:, 1:5] / peak[:, None]).flatten(1),
+        (rings[:, 0, 1:].std(2) + 0.01).log(),
+        beside.amax(1),
+        beside.amin(1),
+    ]
+    # A single slice has no neighbours: it stood in for them above, and must not pass as a vessel.
+    if len(frame.values) == 1:
+        columns[-2:] = [torch.zeros_like(each) for each in columns[-2:]]
+    return torch.cat(columns, dim=1).asinh()

@@ -1,0 +1,89 @@
+"""Lesions of any shape, voxel by voxel: the candidates, and what surrounds each."""
+
+import torch
+from torch import Tensor
+
+from noctule.lesions.frame import Frame, at, circle
+from noctule.scans.views import spread_sample
+
+DEEP_MM = 6.0
+
+
+def contrast(frame: Frame, sign: float) -> Tensor:
+    """How far each voxel lies from its tissue's usual value, in that tissue's own spread.
+
+    The usual value is local, which takes out the coil's shading.
+    """
+    values, deep = frame.values, frame.depth > min(DEEP_MM, float(frame.depth.max()) - 1)
+    sample = torch.from_numpy(spread_sample(values.numpy())[spread_sample(deep.numpy())])
+    sample = sample if len(sample) else values.flatten()
+    usual = sample.median()
+    spread = 1.5 * (sample - usual).abs().median() + 0.01
+    ordinary = (deep & ((values - usual).abs() < 2 * spread)).float()
+    local = (frame.smooth(values * ordinary, 20, 20) + 0.02 * usual) / (
+        frame.smooth(ordinary, 20, 20) + 0.02
+    )
+    return (values - local).mul_(sign / spread).clamp_(-8, 12)
+
+
+def find_voxels(frame: Frame, contrasts: Tensor, least: float, most: int) -> Tensor:
+    """(n, 3): up to `most` voxels in the tissue whose contrast is at least `least`."""
+    points = ((contrasts >= least) & (frame.depth > -2)).nonzero()
+    return (
+        points
+        if len(points) <= most
+        else points[at(contrasts, points).topk(most).indices.sort().values]
+    )
+
+
+def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
+    """(points, width) in float16: brightness and shape at several scales, and place in the brain."""
+    columns: list[Tensor] = []
+
+    def add(*values: Tensor) -> None:
+        columns.extend(each.half() for each in values)
+
+    own, depth = at(contrasts, points), at(frame.depth, points)
+    add(
+        own.asinh(), 4 * at(frame.values, points), depth.clamp(max=45) / 10, depth.clamp(max=10) / 4
+    )
+    bright, fluid = contrasts.clamp(min=-1.5), (frame.values < 0.6).float()
+    strong, inner_fluid = (contrasts - 1.5).clamp_(0, 1), fluid * (frame.depth > 18)
+    for width in (1.0, 2.0, 4.0, 8.0):
+        smoothed = frame.smooth(bright, width)
+        add(at(smoothed, points).asinh(), (own - at(smoothed, points)).asinh())
+        if width < 8:
+            # Curvature along the flattest and the steepest direction tells blobs from cortex.
+            ring = (
+                frame.sample(smoothed, points, circle(1.5 * width, 8))
+                - at(smoothed, points)[:, None]
+            )
+            bends = ring[:, :4] + ring[:, 4:]
+            add(
+                bends.amin(1).asinh(),
+                bends.amax(1).asinh(),
+                (ring[:, :4] - ring[:, 4:]).norm(dim=1).asinh(),
+            )
+            add(at(frame.smooth(fluid, width, width), points).sqrt())
+        if width == 1:
+            sides = torch.cat(
+                [
+                    frame.sample(smoothed, points, circle(0, 1), way * frame.slices_in(3))
+                    for way in (1, -1)
+                ],
+                1,
+            )
+            add(sides.amin(1).asinh(), sides.amax(1).asinh())
+    for width in (2.0, 6.0):
+        add(at(frame.smooth(strong, width, width), points).sqrt())
+    for width in (3.0, 8.0, 16.0):
+        add(at(frame.smooth(inner_fluid, width, width), points).pow(1 / 3))
+    fine = frame.smooth(contrasts, 0.8)
+    for radius in (3.0, 6.0, 10.0):
+        ring = frame.sample(fine, points, circle(radius, 8))
+        add(ring.amin(1).asinh(), ring.median(1).values.asinh(), ring.amax(1).asinh())
+    brain = (frame.depth[:, ::3, ::3] > 0).nonzero() * torch.tensor([1, 3, 3])
+    middle = brain.float().mean(0) if len(brain) else torch.tensor(frame.values.shape) / 2
+    up, back, aside = ((points - middle) * torch.from_numpy(frame.spacing / 40)).unbind(1)
+    add(up, back, aside.abs())
+    return torch.stack(columns, dim=1)

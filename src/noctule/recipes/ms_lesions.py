@@ -1,0 +1,107 @@
+"""Our finder of lesions of any size and shape."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from noctule.features.describer import Features
+from noctule.foundation.bundle import Bundle, State
+from noctule.lesions.findings import (
+    MARGIN,
+    Findings,
+    best_dice_threshold,
+    connected_regions,
+    region_findings,
+)
+from noctule.lesions.frame import Frame
+from noctule.lesions.learning import HardSettings, margins
+from noctule.lesions.matching import Reference
+from noctule.lesions.tissue import contrast, find_voxels, voxel_features
+from noctule.networks.runtime import Runtime
+from noctule.recipes.mask_recipe import MaskRecipe, learn_hard
+from noctule.recipes.recipe import Training
+
+THRESHOLDS = np.linspace(-0.9, 1.5, 49)
+
+
+class MsLesions(MaskRecipe):
+    """See ms-lesions.toml."""
+
+    least_contrast: float
+    most_candidates: int = Field(ge=100)
+    rows: int = Field(ge=100)
+    elm: HardSettings
+
+    def summary(self) -> str:
+        return (
+            f"Each {self.polarity} voxel was described by its contrast and shape at several scales and by its place in the "
+            f"brain, and scored by an extreme learning machine of {self.elm.hidden_nodes} nodes refitted on hard negatives. "
+            "The thresholds for an outline and for keeping a lesion maximised mean Dice in inner folds of patients."
+        )
+
+    def describe(self, frame: Frame, runtime: Runtime, region: Tensor | None = None) -> Features:
+        contrasts = contrast(frame, self.sign)
+        points = find_voxels(frame, contrasts, self.least_contrast, self.most_candidates)
+        return {"points": points.short(), "features": voxel_features(frame, contrasts, points)}
+
+    def examples(
+        self, frame: Frame, reference: Reference, described: Features, runtime: Runtime
+    ) -> Features:
+        inside = torch.from_numpy(reference.contains(described["points"].numpy()))
+        count, random = self.rows // frame.fraction, torch.Generator().manual_seed(0)
+        # Strong negatives are the hard ones, so they are drawn more often.
+        urge = described["features"][:, 0].float().clamp(0.3, 3).square() * ~inside
+        chances = torch.where(
+            inside, count / 4 / inside.sum(), 3 / 4 * count * urge / urge.sum()
+        ).clamp(max=1)
+        drawn = torch.rand(len(inside), generator=random) < chances
+        # A voxel matters to Dice in inverse proportion to the load; the root keeps this steady.
+        load = max(len(reference.voxels) * frame.spacing.prod(), 1000)
+        worth = float(frame.spacing.prod() * 30 / load**0.5)
+        weights = worth * torch.where(inside, 3.0, 1.0)[drawn] / chances[drawn]
+        return {
+            "rows": described["features"][drawn],
+            "positive": inside[drawn],
+            "weights": weights,
+            "inside": inside,
+        }
+
+    def fit(self, training: Training) -> Bundle:
+        state, held_out = learn_hard(training, self.elm)
+        scans = [(training.scans[row], scores.numpy()) for row, scores in held_out.items()]
+        outline = threshold = MARGIN
+        if scans:
+            by_voxel = [
+                (scores, scan["inside"].numpy(), int(scan["voxels"])) for scan, scores in scans
+            ]
+            outline = best_dice_threshold(by_voxel, THRESHOLDS) - 0.1
+            by_region = []
+            for scan, scores in scans:
+                order, numbers, _ = connected_regions(
+                    scan["shape"].tolist(), scan["points"].numpy(), scores, outline
+                )
+                _, first, region = np.unique(numbers, return_index=True, return_inverse=True)
+                by_region.append(
+                    (
+                        scores[order][first][region],
+                        scan["inside"].numpy()[order],
+                        int(scan["voxels"]),
+                    )
+                )
+            threshold = best_dice_threshold(by_region, THRESHOLDS[outline <= THRESHOLDS])
+        return Bundle(
+            {**state, "outline": torch.tensor([outline]), "threshold": torch.tensor([threshold])}
+        )
+
+    def detect(self, state: State, described: Features, frame: Frame) -> Findings:
+        scores, points = (
+            margins(state, described["features"]).numpy(),
+            described["points"].long().numpy(),
+        )
+        return region_findings(
+            frame.values.shape, points, scores, float(state["outline"]), float(state["threshold"])
+        )
+
+
+RECIPE = MsLesions

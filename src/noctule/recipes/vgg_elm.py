@@ -1,0 +1,160 @@
+"""VGG-ELM-BAC (Lu et al. 2020): pretrained features of sliding windows, and a searched ELM."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from noctule.elm.targets import Targets
+from noctule.estimators.searching import Search, search_note
+from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_layer
+from noctule.features.describer import Features
+from noctule.foundation.aliases import Array
+from noctule.foundation.bundle import Bundle, State
+from noctule.foundation.workers import stop_if_abandoned
+from noctule.lesions.findings import Findings, spot_findings
+from noctule.lesions.frame import Frame
+from noctule.lesions.matching import Reference
+from noctule.lesions.spots import find_spots
+from noctule.lesions.windows import balanced_centres, cut_windows
+from noctule.networks.frozen import FrozenBackbone
+from noctule.networks.runtime import Runtime
+from noctule.recipes.mask_recipe import MaskRecipe, inner_parts, spot_threshold
+from noctule.recipes.recipe import Training
+
+BACKBONE = "vgg16.tv_in1k"
+BATCH = 32
+
+
+class VggElm(MaskRecipe):
+    """See vgg-elm-gba.toml."""
+
+    layer: Literal["fc6", "fc7", "fc8"]
+    window: int = Field(ge=3)
+    window_mm: float = Field(gt=0)
+    input_size: int = Field(ge=32, le=224)
+    patches: int = Field(ge=1)
+    candidates: int = Field(ge=20)
+    elm: ELMSettings
+    search: Search
+
+    scores_any_voxel: ClassVar = True
+    citations: ClassVar = ("Lu, Xia and Wang 2020, doi:10.1007/s12652-020-01789-3",)
+
+    def summary(self) -> str:
+        return (
+            f"Balanced {self.window} x {self.window} windows, labelled by their centre, were described by layer {self.layer} of "
+            f"VGG-16 and classified by an extreme learning machine of {self.elm.hidden_nodes} nodes, whose hidden weights were "
+            f"{self.search.summary()}. In whole scans it scored up to {self.candidates:,} candidate spots, with the "
+            "threshold that maximised F1 in inner folds of patients."
+        )
+
+    def find_weights(self, runtime: Runtime) -> None:
+        runtime.weights.find(BACKBONE)
+
+    def describe(self, frame: Frame, runtime: Runtime, region: Tensor | None = None) -> Features:
+        points = find_spots(frame, self.candidates, self.sign) if region is None else region
+        return {"points": points, "features": self._features(frame, points, runtime)}
+
+    def examples(
+        self, frame: Frame, reference: Reference, described: Features, runtime: Runtime
+    ) -> Features:
+        points, positive = balanced_centres(frame, reference, self.patches)
+        return {"rows": self._features(frame, points, runtime), "positive": positive}
+
+    def fit(self, training: Training) -> Bundle:
+        hardware = training.runtime.hardware
+        rows, positive = (
+            torch.cat([scan[name] for scan in training.scans]) for name in ("rows", "positive")
+        )
+        owners = torch.repeat_interleave(
+            torch.tensor([len(scan["rows"]) for scan in training.scans])
+        )
+        rows = rows.to(hardware.device, torch.float32)
+        targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
+        judging = training.inner_patients(0.25)[owners].to(hardware.device)
+        layer, result = search_layer(
+            rows, targets, self.elm, self.search, judging & ~judging.all(), hardware, training.seed
+        )
+
+        def fit_on(kept: Tensor) -> State:
+            return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
+
+        held_out = {}
+        for held in inner_parts(training):
+            if not held[owners].all():
+                blind = fit_on(~held[owners])
+                scored = (
+                    row for row in held.nonzero()[:, 0].tolist() if not training.scans[row]["extra"]
+                )
+                held_out |= {
+                    row: self._scores(blind, training.scans[row]["features"]) for row in scored
+                }
+        # The paper's own split, which puts windows of one lesion on both sides.
+        mixed = torch.rand(
+            len(rows), generator=torch.Generator().manual_seed(training.seed)
+        ).argsort() < 0.7 * len(rows)
+        accuracy = (
+            ((self._scores(fit_on(mixed), rows[~mixed]) > 0) == positive[~mixed]).float().mean()
+        )
+        table = {
+            "title": "A random 70/30 split of patches, which leaks",
+            "header": ["", "Accuracy"],
+            "rows": [["The 30%", f"{accuracy:.1%}"]],
+        }
+        notes = {
+            "searches": [search_note("Hidden weights", "Squared error", result)],
+            "tables": [table],
+        }
+        return Bundle(
+            {**fit_on(owners >= 0), "threshold": spot_threshold(training, held_out)}, notes
+        )
+
+    def detect(self, state: State, described: Features, frame: Frame) -> Findings:
+        scores = self._scores(state, described["features"]).numpy()
+        return spot_findings(
+            frame, described["points"].numpy(), scores, float(state["threshold"]), self.sign
+        )
+
+    def patch_counts(self, state: State, scan: Features) -> Array:
+        cells = 2 * scan["positive"].long() + (self._scores(state, scan["rows"]) > 0)
+        return np.bincount(cells.numpy(), minlength=4).reshape(2, 2)
+
+    def _scores(self, state: State, features: Tensor) -> Tensor:
+        return (
+            elm_scores(state, features.to(state["layer"]), self.elm.activation)
+            .diff(dim=1)[:, 0]
+            .cpu()
+        )
+
+    def _features(self, frame: Frame, points: Tensor, runtime: Runtime) -> Tensor:
+        backbone = FrozenBackbone(
+            runtime.weights.find(BACKBONE)[1], self.input_size, runtime.hardware
+        ).get()
+        head, parts = (
+            backbone.network.pre_logits,
+            [torch.empty(0, 1000 if self.layer == "fc8" else 4096)],
+        )
+        for batch in points.split(BATCH) if len(points) else ():
+            stop_if_abandoned()
+            maps = backbone.last_maps(
+                cut_windows(frame, batch, self.window, self.window_mm, self.input_size)
+            )
+            # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
+            maps = torch.nn.functional.adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
+            values = torch.nn.functional.linear(
+                maps, head.fc1.weight.permute(0, 2, 3, 1).flatten(1), head.fc1.bias
+            )
+            if self.layer != "fc6":
+                values = head.fc2(values.relu()[..., None, None]).flatten(1)
+            parts.append(
+                (backbone.network.head.fc(values.relu()) if self.layer == "fc8" else values)
+                .float()
+                .cpu()
+            )
+        return torch.cat(parts).half()
+
+
+RECIPE = VggElm

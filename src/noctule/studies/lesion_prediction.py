@@ -1,0 +1,174 @@
+"""Finding lesions in one scan, and turning them into rows and files on the scan's own grid."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from noctule.cohort.case import Case
+from noctule.foundation.bundle import Bundle, State, part
+from noctule.foundation.errors import InputError
+from noctule.lesions.findings import Findings
+from noctule.lesions.frame import Frame
+from noctule.networks.runtime import Runtime
+from noctule.recipes.mask_recipe import MaskRecipe
+from noctule.scans.masks import encode_mask
+from noctule.scans.reading import UnreadableError, read_scan, reading_workers
+from noctule.scans.scan import Scan
+from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
+
+SCAN_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
+LESION_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm", "volume_mm3", "score", "detected"]
+MOST_VOXELS = 100_000_000
+MOST_WINDOWS = 100_000
+WORKING_COPIES = 8  # of a scan, beyond what reading it takes
+
+
+def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
+    """A case's scan and frame. With `in_pixels`, a scan of unknown spacing counts as 1 mm."""
+    scan = read_scan(case.source)
+    spacing = scan.spacing
+    if case.pixel_mm and scan.affine is None:
+        spacing = (case.pixel_mm, case.pixel_mm, *(spacing[2:] if spacing else [case.pixel_mm]))[
+            : scan.pixels.ndim
+        ]
+    if spacing is None and not in_pixels:
+        raise UnreadableError(
+            case.source.path,
+            "its pixel size is unknown, and lesions are judged in mm. Give it in a column pixel_mm or with --pixel-mm",
+        )
+    if scan.pixels.size > MOST_VOXELS:
+        raise UnreadableError(
+            case.source.path,
+            f"it has more than {MOST_VOXELS:,} voxels, a lesion finder's limit. Crop it",
+        )
+    return scan, Frame.of(scan, spacing or (1.0,) * scan.pixels.ndim)
+
+
+def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: Findings) -> Answer:
+    """The scan's row, its lesions' rows, and its mask."""
+    voxel, mask = float(frame.spacing.prod()), frame.turn.undo(findings.mask)
+    indices = frame.turn.indices(findings.points)
+    affine = (
+        np.diag([*frame.spacing[np.argsort(frame.turn.axes)], 1])
+        if scan.affine is None
+        else scan.affine
+    )
+    world = indices @ affine[:3, :3].T + affine[:3, 3]
+    lesions = [
+        identify(case)
+        | dict(
+            zip(
+                LESION_COLUMNS,
+                [
+                    *index,
+                    *(round(mm, 3) for mm in place),
+                    round(size * voxel, 3),
+                    round(score, 6),
+                    int(found),
+                ],
+                strict=True,
+            )
+        )
+        for index, place, size, score, found in zip(
+            *(
+                each.tolist()
+                for each in (indices, world, findings.sizes, findings.scores, findings.detected)
+            ),
+            strict=True,
+        )
+    ]
+    suffix, content = encode_mask(mask, scan)
+    stages = {**findings.stages, "detected": int(findings.detected.sum())}
+    row: Row = identify(case) | {
+        "lesion_count": stages["detected"],
+        "lesion_volume_mm3": round(int(mask.sum()) * voxel, 3),
+        "predicted_mask": f"predicted_masks/{output_name(number, case)}{suffix}",
+        "stages": " > ".join(f"{left} {name.replace('_', ' ')}" for name, left in stages.items()),
+    }
+    return Answer(
+        {"predictions.csv": [row], "lesions.csv": lesions}, {row["predicted_mask"]: content}
+    )
+
+
+class LesionPredictor(Predictor):
+    """With `region`, "i0:i1,j0:j1,k0:k1", every voxel in that box of the file's array is scored."""
+
+    def __init__(
+        self, recipe: MaskRecipe, model: Bundle, runtime: Runtime, *, region: str | None = None
+    ) -> None:
+        if region is not None and not recipe.scores_any_voxel:
+            raise InputError(
+                f"--region is for the vgg-elm recipes; {recipe.recipe!r} searches the whole scan."
+            )
+        recipe.find_weights(runtime)
+        state, self.runtime = part(model.arrays, "recipe"), runtime
+        self.find = _Finder(
+            recipe,
+            state,
+            runtime.local,
+            model.facts,
+            None if region is None else _parse_box(region),
+        )
+        self.columns = {
+            "predictions.csv": ["path", "patient", *SCAN_COLUMNS, "error"],
+            "lesions.csv": ["path", "patient", *LESION_COLUMNS],
+        }
+
+    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
+        workers = reading_workers([case.source for case in cases], WORKING_COPIES)
+        return self.runtime.map(self.find, enumerate(cases), workers)
+
+
+@dataclass(frozen=True, eq=False)
+class _Finder:
+    recipe: MaskRecipe
+    state: State
+    runtime: Runtime
+    facts: Row
+    box: Sequence[slice] | None
+
+    def __call__(self, task: tuple[int, Case]) -> Answer:
+        number, case = task
+        try:
+            scan, frame = open_frame(case, in_pixels=self.facts["in_pixels"])
+            require_dimensions(case, scan.pixels.ndim, self.facts["trained_on"])
+        except UnreadableError as error:
+            return failure(case, error)
+        region = None
+        if self.box is not None:
+            chosen = np.zeros((*scan.pixels.shape, 1)[:3], bool)
+            chosen[tuple(self.box)] = True
+            region = torch.from_numpy(
+                np.argwhere(frame.turn.apply(chosen.reshape(scan.pixels.shape)))
+            )
+        state = {name: array.to(self.runtime.hardware.device) for name, array in self.state.items()}
+        findings = self.recipe.detect(
+            state, self.recipe.describe(frame, self.runtime, region), frame
+        )
+        return lesion_answer(number, case, scan, frame, findings)
+
+
+def require_dimensions(case: Case, dimensions: int, trained_on: Sequence[int]) -> None:
+    """A threshold for whole volumes does not suit single slices, nor the other way round."""
+    if dimensions not in trained_on:
+        found, wanted = ("2D image", "volumes") if dimensions == 2 else ("volume", "2D images")
+        raise UnreadableError(case.source.path, f"it is a {found}, and the model takes {wanted}")
+
+
+def _parse_box(region: str) -> list[slice]:
+    sides = [re.fullmatch(r"\s*(\d+):(\d+)\s*", side) for side in region.split(",")]
+    box = [
+        slice(int(side[1]), int(side[2])) for side in sides if side and int(side[1]) < int(side[2])
+    ]
+    if len(box) != len(sides) or len(box) not in (2, 3):
+        raise InputError(f"--region is {region!r}. Give index ranges such as 100:140,80:120,17:18.")
+    if len(box) == 2:
+        box.append(slice(0, 1))
+    if np.prod([side.stop - side.start for side in box]) > MOST_WINDOWS:
+        raise InputError(
+            f"--region holds more than {MOST_WINDOWS:,} voxels, the limit. Choose a smaller one."
+        )
+    return box

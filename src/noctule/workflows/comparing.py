@@ -1,0 +1,189 @@
+"""`compare`: several recipes on the same folds."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from noctule.cohort.case import Layout
+from noctule.cohort.cohort import load_cohort
+from noctule.estimators.searching import Search
+from noctule.evaluation.differences import paired_difference
+from noctule.foundation.aliases import PathLike
+from noctule.foundation.cluster import connect
+from noctule.foundation.errors import InputError
+from noctule.foundation.progress import Progress, silent
+from noctule.recipes.catalogue import Changes, load_recipe
+from noctule.recipes.recipe import LabelRecipe, Recipe
+from noctule.runs.folder import OutputFolder
+from noctule.studies.study import Headline
+from noctule.workflows.experiment import Experiment
+from noctule.workflows.options import Design, command_line, title_of
+from noctule.workflows.results import Result, write_report
+
+SHARED = ("format_version", "audit", "hardware", "versions", "options")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A recipe in a comparison, and the name of the one that it is set against."""
+
+    name: str
+    recipe: Recipe
+    against: str
+
+
+def compare(
+    data: PathLike,
+    out: PathLike,
+    *,
+    recipe: Sequence[PathLike],
+    controls: bool = False,
+    set: Changes = (),
+    folds: int = 5,
+    repeats: int = 1,
+    split_by: str | None = None,
+    positive: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    title: str | None = None,
+    progress: Progress = silent,
+    **layout: Unpack[Layout],
+) -> Result:
+    """Run each recipe as `train` would, in a subfolder of `out`, and test it against the first.
+
+    Args:
+        recipe: names, TOML files, or variants such as "rbebt:backbone=resnet50,epochs=2".
+        controls: for each recipe that searches, add no search and random search at its budget.
+        set: settings to change in every recipe.
+    """
+    design = Design.parse(
+        {
+            "folds": folds,
+            "repeats": repeats,
+            "split_by": split_by,
+            "positive": positive,
+            "seed": seed,
+        }
+    )
+    folder = OutputFolder(Path(out).expanduser(), "compare", overwrite)
+    folder.require_free()
+    named = [os.fspath(each) for each in ([recipe] if isinstance(recipe, str) else recipe)]
+    entries = list(_entries(named, set, controls))
+    if len(entries) < 2 or len({entry.name for entry in entries}) < len(entries):
+        raise InputError("Give two or more different recipes, or one that searches and --controls.")
+    if len({isinstance(entry.recipe, LabelRecipe) for entry in entries}) > 1:
+        raise InputError(
+            "Classifiers and lesion finders cannot be compared. Give recipes of one kind."
+        )
+    options = {
+        "out": out,
+        "recipe": named,
+        "controls": controls or None,
+        "set": set,
+        **design.model_dump(exclude_defaults=True),
+        "seed": seed,
+        **layout,
+    }
+    about = {
+        "title": title or title_of(data),
+        "command": command_line("compare", [data], options),
+        "notices": [],
+    }
+    with connect(scheduler) as cluster:
+        cohort = load_cohort(data, layout, progress)
+        cohort.require_readable()
+        experiments = [
+            Experiment(entry.recipe, cohort, design, device, cluster) for entry in entries
+        ]
+        with folder.writing(
+            " ".join(experiment.identity() for experiment in experiments)
+        ) as staged:
+            runs: dict[str, dict[str, Any]] = {}
+            headlines: dict[str, Headline] = {}
+            for number, entry in enumerate(entries, 1):
+                subfolder = f"{number}-{entry.recipe.recipe}"
+                # Popped, so that only one recipe's features are in memory at a time.
+                finished = experiments.pop(0).run(
+                    staged / subfolder,
+                    folder.work,
+                    {**about, "title": f"{about['title']}: {entry.name}"},
+                    _numbered(progress, number, len(entries)),
+                )
+                runs[entry.name], headlines[entry.name] = (
+                    {**finished.metrics, "folder": subfolder},
+                    finished.outcome.headline,
+                )
+            metrics = {**about, **_compared(entries, runs, headlines, design)}
+            write_report(staged, metrics, cohort, None)
+    return Result(folder.path, metrics)
+
+
+def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator[Entry]:
+    for name in named:
+        source, *variant = re.split(r":(?=[\w.-]+=)", name, maxsplit=1)
+        own = re.split(r",\s*(?=[\w.-]+=)", variant[0]) if variant else []
+        recipe = load_recipe(source, changes, own)
+        yield Entry(name, recipe, named[0])
+        searches = [
+            key
+            for key, value in recipe
+            if isinstance(value, Search) and value.optimizer not in ("none", "random")
+        ]
+        for optimizer, title in (
+            (("none", "no search"), ("random", "random search")) if controls and searches else ()
+        ):
+            control = load_recipe(
+                source, changes, own, {f"{key}.optimizer": optimizer for key in searches}
+            )
+            yield Entry(f"{name}, {title}", control, name)
+
+
+def _numbered(progress: Progress, number: int, count: int) -> Progress:
+    return lambda stage, done, total: progress(f"{number}/{count} {stage}", done, total)
+
+
+def _compared(
+    entries: Sequence[Entry],
+    runs: Mapping[str, Mapping[str, Any]],
+    headlines: Mapping[str, Headline],
+    design: Design,
+) -> dict[str, Any]:
+    first, headline = runs[entries[0].name], headlines[entries[0].name]
+    folds = len(first["cross_validation"]["folds"]) // design.repeats
+    return {
+        "task": "comparison",
+        "measure": {"key": headline.key, "title": headline.title},
+        "recipes": [
+            {
+                "name": name,
+                "folder": run["folder"],
+                "seconds": sum(run["seconds"].values()),
+                "cross_validation": run["cross_validation"],
+            }
+            for name, run in runs.items()
+        ],
+        "differences": [
+            {"recipe": entry.name, "against": entry.against}
+            | paired_difference(
+                headlines[entry.name].measure,
+                headlines[entry.against].measure,
+                headline.groups,
+                folds=folds,
+                comparisons=len(entries) - 1,
+                seed=design.seed,
+            )
+            for entry in entries[1:]
+        ],
+        "methods": [
+            f"We compared {len(entries)} recipes on identical folds; each one's own report gives its method."
+        ],
+        "citations": list(
+            dict.fromkeys(citation for run in runs.values() for citation in run["citations"])
+        ),
+        **{key: first[key] for key in SHARED},
+    }
