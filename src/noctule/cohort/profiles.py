@@ -32,6 +32,7 @@ class Profile:
     Attributes:
         digest: equal for scans with equal values, however they are stored.
         thumbnail: uint8 (64, 64) over the full range; a volume's central slab.
+        border: the mean and deviation of the outermost pixels, in the file's own values.
         blank: next to nothing is in the picture.
     """
 
@@ -40,6 +41,7 @@ class Profile:
     spacing: tuple[float, ...] | None
     tags: Mapping[str, str]
     thumbnail: Array
+    border: tuple[float, float]
     blank: bool
     marks: Marks | None
 
@@ -61,6 +63,7 @@ def profile_case(case: Case) -> Profile | UnreadableError:
     small = np.asarray(Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
     low, high = small.min(), small.max()
     thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
+    edge = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
     filled = np.count_nonzero(thumbnail > 8) / thumbnail.size
     given = (case.pixel_mm,) * 2 if case.pixel_mm and scan.pixels.ndim == 2 else None
     return Profile(
@@ -69,6 +72,7 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         given or scan.spacing,
         {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
         thumbnail,
+        border=(float(edge.mean()), float(edge.std())),
         blank=bool(filled < 0.01),
         marks=None if mask is None else _marks(mask, scan.pixels, given or scan.spacing),
     )

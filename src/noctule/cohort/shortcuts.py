@@ -61,11 +61,7 @@ def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
     shapes = [profile.shape for profile in profiles]
     yield "image size (width and height)", _categories(shapes, np.prod([s[:2] for s in shapes], 1))
     yield "pixel spacing", [p.spacing and tuple(round(mm, 2) for mm in p.spacing) for p in profiles]
-    pictures = np.stack([profile.thumbnail for profile in profiles])
-    edges = (pictures[:, 0], pictures[:, -1], pictures[:, :, 0], pictures[:, :, -1])
-    border = np.concatenate(edges, axis=1, dtype=np.float32)
-    # Coarse steps: the faint noise of a dark border changes with the scan's brightest spot.
-    measures = [_bins(values // 8, 4) for values in (border.mean(axis=1), border.std(axis=1))]
+    measures = [_bins(values, 4) for values in np.array([p.border for p in profiles]).T]
     yield "the look of the border pixels", list(zip(*measures, strict=True))
     for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*NOT_CUES}):
         name = f"the DICOM tag {tag}" if tag[0].isupper() else f"the files' {tag}"

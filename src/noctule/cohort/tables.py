@@ -68,7 +68,7 @@ def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Row]]:
             _require_within(path, unpacked, MOST_BYTES, "bytes when unpacked")
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(name)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
             rows, columns = (index + 1 for index in sheet.end or (0, 0))
             _require_within(path, rows, MOST_ROWS, "rows")
             _require_within(path, rows * columns, MOST_CELLS, "cells")

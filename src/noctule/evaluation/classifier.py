@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from noctule.evaluation.calibration import calibrate, fit_calibration
 from noctule.evaluation.novelty import fit_novelty, novelty
@@ -14,6 +15,7 @@ from noctule.networks.runtime import Runtime
 from noctule.recipes.recipe import LabelRecipe, Training, stacked
 
 DECIDING_VIEWS = 3
+HEAT_SIDE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,8 @@ class Classifier:
             evidence, strongest = maps.sum((2, 3)).topk(min(DECIDING_VIEWS, maps.shape[1]))
             # A view with under a quarter of the first one's evidence decided nothing.
             views[:, : strongest.shape[1]] = strongest.where(evidence >= evidence[:, :1] / 4, -1)
-            heat = maps[each, strongest[:, 0]]
+            # One size, since searched networks differ from fold to fold.
+            heat = interpolate(maps[each, strongest[:, 0], None], HEAT_SIDE, mode="bilinear")[:, 0]
         return Predictions(balanced, probabilities, strange, views, heat)
 
 

@@ -78,8 +78,12 @@ class ScoredScans:
         lesions = weights @ [scan.lesions for scan in self.scans]
         return false / weights.sum(1, keepdims=True), ratio(found, lesions[:, None])
 
-    def measure(self, weights: Array) -> dict[str, Array]:
-        """Each metric for each row of `weights`, (weightings, scans). Undefined values are NaN."""
+    def measure(self, weights: Array, imaginary: Array | None = None) -> dict[str, Array]:
+        """Each metric for each row of `weights`, (weightings, scans). Undefined values are NaN.
+
+        `imaginary`, (2, weightings), adds lesions that were found and lesions that were mislocated.
+        Without them, a small cohort with no mistakes would get an interval of no width.
+        """
 
         def total(values: Sequence[Any]) -> Array:
             return np.tensordot(weights, np.array(values, float), 1)
@@ -89,18 +93,22 @@ class ScoredScans:
             total([getattr(s, name) for s in scans]) for name in ("found", "false", "lesions")
         )
         rates, sensitivities = self.froc(weights)
+        right, wrong = (0, 0) if imaginary is None else imaginary
+        hits, marked = found + right, lesions + right + wrong
         metrics = {
-            "sensitivity": ratio(found, lesions),
-            "precision": ratio(found, found + false),
-            "f1": ratio(2 * found, found + false + lesions),
+            "sensitivity": ratio(hits, marked),
+            "precision": ratio(hits, hits + false + wrong),
+            "f1": ratio(2 * hits, hits + false + wrong + marked),
             "false_positives_per_scan": false / count,
             "count_error": total([abs(s.detected.sum() - s.lesions) for s in scans]) / count,
             "dice": ratio(total([s.dice for s in scans]), total([s.lesions > 0 for s in scans])),
             "volume_error_mm3": total([abs(s.volume - s.true_volume) for s in scans]) / count,
-            "candidate_sensitivity": ratio(total([s.kept for s in scans]), lesions),
+            "candidate_sensitivity": ratio(total([s.kept for s in scans]) + right, marked),
         }
         for rate in FALSE_POSITIVE_RATES:
-            metrics[f"sensitivity_at_{rate}"] = (sensitivities * (rates <= rate)).max(axis=1)
+            metrics[f"sensitivity_at_{rate}"] = ratio(
+                (sensitivities * (rates <= rate)).max(axis=1) * lesions + right, marked
+            )
         if scans[0].patches is not None:
             (passed, alarms), (missed, hit) = total([s.patches for s in scans]).transpose(1, 2, 0)
             metrics["patch_sensitivity"], metrics["patch_specificity"] = (
@@ -114,9 +122,10 @@ class ScoredScans:
         """Every metric with its interval."""
         patients = np.unique(self.groups, return_inverse=True)[1]
         count, values = int(patients.max()) + 1, self.measure(np.ones((1, len(patients))))
+        random = np.random.default_rng(seed)
         chunks = [
-            self.measure(drawn[:, patients])
-            for drawn in resample(count, np.random.default_rng(seed))
+            self.measure(drawn[:, patients], random.poisson(0.5, (2, len(drawn))))
+            for drawn in resample(count, random)
         ]
         return {
             "count": len(patients) // repeats,

@@ -92,8 +92,11 @@ class Frame:
         ].numpy()
 
         def inside(mask: Array) -> Array:
-            padded = np.pad(mask, [(0, 0), (1, 1), (1, 1)])  # a slab's end slices are no surface
-            return np.asarray(ndimage.distance_transform_edt(padded, steps)[:, 1:-1, 1:-1])
+            # Tissue that the field of view cuts off goes on beyond it.
+            padded = np.pad(
+                np.pad(mask, [(0, 0), (3, 3), (3, 3)], mode="edge"), [(0, 0), (1, 1), (1, 1)]
+            )
+            return np.asarray(ndimage.distance_transform_edt(padded, steps)[:, 4:-4, 4:-4])
 
         def outside(mask: Array) -> Array:
             return np.asarray(ndimage.distance_transform_edt(~mask, steps))

@@ -51,6 +51,8 @@ def strongest_apart(places: Array, distance: float) -> Array:
 
 def ring_features(frame: Frame, points: Tensor, sign: float) -> Tensor:
     """Features that no flip or turn changes, from rings of up to 6 mm in three slices."""
+    if not len(points):
+        return ring_features(frame, torch.zeros(1, 3), sign)[:0]
     steps = (0, -frame.slices_in(NEIGHBOUR_MM), frame.slices_in(NEIGHBOUR_MM))
     samples = torch.stack(
         [frame.sample(frame.values, points, PATTERN, step) for step in steps], dim=1

@@ -1,9 +1,11 @@
 """Recipes by name or file, with settings changed. Listing them loads no heavy library."""
 
 import importlib
+import json
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,13 +55,14 @@ def build_recipe(values: Mapping[str, Any]) -> "Recipe":
 
 
 def parse_value(text: str) -> Any:
-    """A TOML value, or else the text as it is."""
-    try:
+    """A TOML or JSON value, or else the text as it is."""
+    with suppress(ValueError):
         return tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")[
             "value"
         ]
-    except tomllib.TOMLDecodeError:
-        return text
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -93,6 +96,10 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     places = {name: (table, last) for name, table, last in _places(values, "")}
     del places["recipe"]
     key = key.replace("-", "_")
+    search, found, option = key.partition(".options.")
+    if found and f"{search}.optimizer" in places:  # each optimiser has options of its own
+        places[f"{search}.optimizer"][0].setdefault("options", {})[option] = value
+        return
     # The end of a key will do where only one setting ends so.
     matches = [key] if key in places else [name for name in places if name.endswith(f".{key}")]
     if len(matches) > 1:

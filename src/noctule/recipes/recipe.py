@@ -121,7 +121,7 @@ class Recipe(Settings):
 
     def toml(self) -> str:
         """Every setting, in a form that `--recipe` takes."""
-        return tomli_w.dumps(self.model_dump(mode="json"))
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_unset=True))
 
     @abstractmethod
     def summary(self) -> str:

@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -78,14 +79,18 @@ def _require_pixels(dataset: Dataset) -> None:
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         kind = getattr(dataset.get("SOPClassUID"), "name", "of unknown kind")
         raise InputError(f"it is a DICOM object ({kind}) without pixels, or is cut short")
+    if missing := [name for name in ("Rows", "Columns", "BitsAllocated") if name not in dataset]:
+        raise InputError(f"its header lacks {' and '.join(missing)}. Export it again")
 
 
 def _frames(dataset: Dataset, count: int) -> Iterator[Array]:
     """Each frame in real units, or as red, green and blue."""
     interpretation = dataset.get("PhotometricInterpretation", "")
-    for index, stored in enumerate(
-        iter_pixels(dataset, indices=range(count) if count > 1 else [0])
-    ):
+    if not dataset.file_meta.TransferSyntaxUID.is_little_endian:
+        for colour in ("Red", "Green", "Blue"):  # pydicom would read these as little-endian
+            if table := dataset.get(name := f"{colour}PaletteColorLookupTableData"):
+                dataset[name].value = np.frombuffer(table, ">u2").astype("<u2").tobytes()
+    for index, stored in enumerate(islice(iter_pixels(dataset), count)):
         if interpretation == "PALETTE COLOR":
             yield apply_color_lut(stored, dataset)[..., :3]
         elif stored.ndim == 3:

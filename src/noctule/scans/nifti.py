@@ -21,7 +21,7 @@ def read_nifti(path: Path) -> Scan:
     with (gzip.open if is_gzipped(path) else open)(path, "rb") as stream:
         head = stream.read(348)
         if head[344:348] == b"ni1\0" or head[4:7] == b"ni2":
-            return _as_scan(nibabel.load(path))
+            return _as_scan(nibabel.load(path, mmap=False))
         stream.seek(0)
         version = nibabel.Nifti2Image if head[4:7] == b"n+2" else nibabel.Nifti1Image
         return _as_scan(version.from_stream(stream))  # type: ignore[arg-type]
@@ -44,7 +44,9 @@ def _as_scan(image: Any) -> Scan:
     if stored.names:
         values = structured_to_unstructured(np.asarray(image.dataobj).reshape(kept))[..., :3]
     else:
-        values = np.array(image.dataobj, dtype=np.float32).reshape(kept)
+        values = np.require(
+            np.asarray(image.dataobj, np.float32).reshape(kept), requirements=["W", "E"]
+        )
     unit = MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     return make_scan(
         values,

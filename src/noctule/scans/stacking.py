@@ -27,12 +27,14 @@ def stack_planes(
 ) -> tuple[list[int], Array | None]:
     """The order of the slices, and the affine of the (row, column, slice) array if it is known.
 
-    Frames of one file keep their order when they have no positions, unless `must_be_placed`.
+    Frames of one file keep their order when they have no positions of their own,
+    unless `must_be_placed`.
     """
     unplaced = [p.name for p in planes if p.position is None or not any(p.orientation or ())]
     if unplaced and must_be_placed:
         raise InputError(f"{unplaced[0]} has no position, so it is no slice of a volume. {ADVICE}")
-    if unplaced or (len(planes) == 1 and planes[0].spacing is None):
+    is_film = not must_be_placed and len(planes) > 1 and len({p.position for p in planes}) == 1
+    if unplaced or is_film or (len(planes) == 1 and planes[0].spacing is None):
         return list(range(len(planes))), None
     orientations = np.array([plane.orientation for plane in planes])
     turned = abs(orientations - orientations[0]).max(axis=1) > 0.01

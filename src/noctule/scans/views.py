@@ -133,7 +133,7 @@ def _without_hot_pixels(values: Array) -> Array:
     sides = np.maximum(padded[:, :, :-2], padded[:, :, 2:])
     rows = np.maximum(sides, padded[:, :, 1:-1])
     around = np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), sides[:, 1:-1])
-    return np.where(values > around + 0.5, around, values)
+    return np.where(values > around + 0.5, sides[:, 1:-1], values)
 
 
 def _extent(filled: Array) -> slice:

@@ -258,7 +258,7 @@ class LesionStudy(Study):
     ) -> Row:
         section = scored.summarise(repeats, seed)
         section["folds"] = []
-        for fold in dict.fromkeys(folds):
+        for fold in sorted(set(folds), key=lambda each: (each.repeat, len(each.name), each.name)):
             values = scored.measure(np.array([[float(each is fold) for each in folds]]))
             figures = {
                 name: None if np.isnan(values[name][0]) else float(values[name][0])

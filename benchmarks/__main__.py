@@ -1,0 +1,41 @@
+"""Run benchmarks and print Markdown tables: python -m benchmarks [NAME...] --data DIR."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import classification, lesions, library, papers, scale, validation
+from benchmarks.bench import Bench
+
+BENCHMARKS = {
+    function.__name__.replace("_", "-"): function
+    for module in (classification, library, papers, lesions, validation, scale)
+    for function in module.BENCHMARKS
+}
+
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks",
+    epilog="\n".join(f"{name:20}{function.__doc__}" for name, function in BENCHMARKS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("names", nargs="*", metavar="NAME", help="default: all, which takes hours")
+parser.add_argument("--data", type=Path, default="data", help="the folder of the data sets")
+parser.add_argument("--peers", default=".venv-peers/bin/python", help="a Python that has the peers")
+parser.add_argument(
+    "--keep", type=Path, help="a folder for the runs; finished ones are not repeated"
+)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - BENCHMARKS.keys():
+    parser.error(f"no benchmark {', '.join(unknown)}")
+with tempfile.TemporaryDirectory() as scratch:
+    bench = Bench(
+        arguments.data.resolve(),
+        arguments.peers,
+        (arguments.keep or Path(scratch)).resolve(),
+        Path(scratch),
+    )
+    os.environ["NOCTULE_CACHE"] = str(bench.work / "cache")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n## {name}\n\n{BENCHMARKS[name].__doc__}", flush=True)
+        BENCHMARKS[name](bench)

@@ -1,0 +1,105 @@
+"""What every benchmark needs."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import noctule
+from noctule.report.blocks import with_interval
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    peers: str
+    work: Path
+    scratch: Path
+
+    def run(self, workflow, name, *arguments, **options):
+        """The metrics of a workflow's run in the work folder."""
+        file = self.work / name / "metrics.json"
+        if not file.exists():
+            getattr(noctule, workflow)(*arguments, self.work / name, overwrite=True, **options)
+        return json.loads(file.read_bytes())
+
+    def model(self, data, seed=0):
+        """The folder and metrics of the default recipe on a data set."""
+        return self.work / f"{data}-{seed}", self.run(
+            "train", f"{data}-{seed}", self.data / data, seed=seed
+        )
+
+    def peer(self, *arguments):
+        """The answer of a function in peers.py."""
+        command = [self.peers, "-m", "benchmarks.peers", json.dumps(arguments)]
+        return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+    def process(self, *arguments, cold=False):
+        """Seconds and peak gigabytes of a Python process."""
+        cache = {"NOCTULE_CACHE": str(self.scratch / f"cache-{time.time_ns()}")} if cold else {}
+        started = time.perf_counter()
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)], env=os.environ | cache, **quiet
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"failed: {arguments}")
+        return time.perf_counter() - started, usage.ru_maxrss / (
+            1e9 if sys.platform == "darwin" else 1e6
+        )
+
+    def command(self, *arguments, cold=False):
+        """The same for `noctule`."""
+        return self.process("-m", "noctule", *arguments, cold=cold)
+
+    def rows(self, data):
+        """A data set's sheet, with whole paths."""
+        rows = read_rows(self.data / data / "labels.csv")
+        return [
+            row | {key: self.data / data / row[key] for key in row.keys() & {"path", "mask"}}
+            for row in rows
+        ]
+
+    def sheet(self, name, rows):
+        """Write rows as a label sheet."""
+        with (self.scratch / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))
+            writer.writeheader()
+            writer.writerows(rows)
+        return self.scratch / f"{name}.csv"
+
+    def compare(self, name, data, recipes, **options):
+        """Run a comparison and print its table."""
+        from noctule.report.comparison import tables
+
+        metrics = self.run("compare", name, data, recipe=recipes, **options)
+        for each in tables(metrics):
+            print(f"\n{name}")
+            table(each.header, each.rows)
+        return metrics
+
+
+def read_rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def table(header, rows):
+    """Print each row as it comes."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print(
+            "| "
+            + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
+            + " |",
+            flush=True,
+        )
+
+
+def score(metrics, key="balanced_accuracy", form="{:.1%}", section="cross_validation"):
+    return with_interval(metrics[section][key], form)

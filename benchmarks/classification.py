@@ -1,0 +1,102 @@
+"""The default recipe beside fine-tuning."""
+
+import json
+import time
+from statistics import fmean
+
+import torch
+
+from benchmarks.bench import table
+from noctule.cohort.cohort import load_cohort
+from noctule.features.extraction import Extractor
+from noctule.foundation.hardware import choose_hardware
+from noctule.foundation.workers import workers_within
+from noctule.networks.runtime import Runtime
+from noctule.networks.weights import Weights
+from noctule.recipes.catalogue import load_recipe
+from noctule.recipes.recipe import Training
+
+EPOCHS = 15
+
+
+def accuracy(bench):
+    """Balanced accuracy in per cent over 5 folds of patients, with seeds 0, 1 and 2."""
+
+    def row(data):
+        runs = [bench.model(data, seed)[1]["cross_validation"] for seed in range(3)]
+        values = [100 * run["balanced_accuracy"]["value"] for run in runs]
+        return [
+            data,
+            f"{fmean(values):.1f}",
+            ", ".join(f"{v:.1f}" for v in values),
+            f"{fmean(run['calibration_error'] for run in runs):.3f}",
+        ]
+
+    table(
+        ["Data", "Mean", "Each seed", "Calibration error"],
+        map(row, ("tumour-types", "chest-xray", "ms-slices")),
+    )
+
+
+def pneumonia(bench):
+    """chest-xray without its COVID-19 images, which come from another source."""
+    sheet = bench.sheet(
+        "pneumonia", [row for row in bench.rows("chest-xray") if row["label"] != "covid19"]
+    )
+    bench.compare("pneumonia", sheet, ["default", "finetune:epochs=4,inner_share=0", "probe"])
+
+
+def speed(bench):
+    """The whole `noctule train` on tumour-types beside `finetune`, of which a few epochs are timed."""
+    data, out = bench.data / "tumour-types", bench.scratch / "speed"
+    seconds, peak = bench.command("train", data, "--out", out, "--overwrite", cold=True)
+    parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
+    recipe, runtime = load_recipe("finetune", {"epochs": 3}), Runtime(choose_hardware(), Weights())
+    cohort = load_cohort(data, {})
+    extractor = Extractor(recipe.view, recipe.describer(runtime), 2, runtime.hardware)
+    scans = [
+        each.features
+        for each in extractor.extract([case.source for case in cohort.cases[::3]], runtime.map)
+    ]
+
+    def images_a_second(_):
+        marks = []
+        recipe.finetuned(
+            Training(
+                scans,
+                torch.tensor(cohort.labels[::3]),
+                None,
+                3,
+                0,
+                runtime,
+                lambda _: marks.append(time.perf_counter()),
+            )
+        )
+        return 2 * len(scans) / (marks[2] - marks[0])  # leaves out all set-up and the first epoch
+
+    # One network on each core, as the folds run. Five folds and the final fit see each image five times.
+    rate = sum(runtime.map(images_a_second, range(workers_within(0))))
+    peer = EPOCHS * 5 * len(cohort.cases) / rate
+    table(
+        ["", "Seconds", "Notes"],
+        [
+            [
+                "default, cold cache",
+                f"{seconds:.0f}",
+                f"features {parts['features']:.0f} s, training {parts['training']:.0f} s, peak {peak:.1f} GB",
+            ],
+            [
+                f"finetune, {EPOCHS} epochs, extrapolated",
+                f"{peer:.0f}",
+                f"{rate:.1f} images a second; {peer / seconds:.1f} times as long",
+            ],
+            [
+                "All else, the report included",
+                f"{seconds - sum(parts.values()):.1f}",
+                f"{1 - sum(parts.values()) / seconds:.0%} of the default's run",
+            ],
+        ],
+    )
+
+
+BENCHMARKS = [accuracy, pneumonia, speed]

@@ -1,0 +1,98 @@
+"""The lesion finders."""
+
+import nibabel
+import numpy as np
+import timm
+import torch
+from scipy.ndimage import zoom
+
+import noctule
+from benchmarks.bench import score, table
+from benchmarks.problems import least_seconds
+from noctule.report.lesions import FIGURES
+
+SHAPE = (364, 448, 48)
+
+
+def _table(runs):
+    keys = [key for key in FIGURES if all(key in run["cross_validation"] for run in runs.values())]
+    table(
+        ["", *runs],
+        (
+            [FIGURES[key][0], *(score(run, key, FIGURES[key][1]) for run in runs.values())]
+            for key in keys
+        ),
+    )
+
+
+def lesions(bench):
+    """Our lesion finders: one patient left out at a time for microbleeds, and 5 folds for MS."""
+    data = bench.data / "microbleeds"
+    rows = [row | {"split": "train"} for row in bench.rows("microbleeds")] + [
+        row | {"split": "extra"} for row in bench.rows("microbleed-slices")
+    ]
+    _table(
+        {
+            "microbleeds": bench.run("train", "microbleeds", data, split_by="patient"),
+            "without synthetic lesions": bench.run(
+                "train", "microbleeds-plain", data, split_by="patient", set={"implants": 0}
+            ),
+            "with microbleed-slices as extra rows": bench.run(
+                "train", "microbleeds-extra", bench.sheet("extra", rows), split_by="patient"
+            ),
+            "ms-flair": bench.run("train", "ms-flair", bench.data / "ms-flair"),
+        }
+    )
+
+
+def microbleed_paper(bench):
+    """The paper's recipe on microbleeds, 5 folds of patients."""
+    variants = [
+        "vgg-elm-gba",
+        "vgg-elm-lba",
+        "vgg-elm-cba",
+        *(f"vgg-elm-gba:optimizer={name}" for name in ("bat", "none", "random")),
+    ]
+    metrics = bench.compare("vgg-elm", bench.data / "microbleeds", variants)
+    _table({run["name"]: run for run in metrics["recipes"]})
+    first = bench.run("train", "vgg-elm/1-vgg-elm-gba")
+    print(
+        "\nAccuracy on a random 70/30 split of all patches:",
+        first["fits"][0]["tables"][0]["rows"][0][1],
+    )
+
+
+def lesion_speed(bench):
+    """One scan of 364 x 448 x 48 with the model loaded, beside float32 VGG-16 on every window."""
+    source = nibabel.load(bench.rows("microbleeds")[0]["path"])
+    factors = np.divide(SHAPE, source.shape)
+    scan = bench.scratch / "large.nii.gz"
+    nibabel.save(
+        nibabel.Nifti1Image(
+            zoom(source.get_fdata(dtype=np.float32), factors, order=1),
+            source.affine @ np.diag([*1 / factors, 1]),
+        ),
+        scan,
+    )
+    network, batch = timm.create_model("vgg16").eval(), torch.rand(8, 3, 224, 224)
+    with torch.no_grad():
+        peer = least_seconds(lambda: network(batch), 2) / 8 * np.prod(SHAPE)
+
+    def row(run):
+        model = noctule.load(bench.work / run)
+        seconds = least_seconds(lambda: model.predict(scan), 2)
+        whole, peak = bench.command(
+            "predict", bench.work / run, scan, "--out", bench.scratch / "lesions", "--overwrite"
+        )
+        return [model.recipe.recipe, seconds, f"{peer / seconds:,.0f}", whole, peak]
+
+    print(
+        f"\nThe peer would take {peer / 86400:.0f} days. This uses the models of `lesions` and `microbleed-paper`."
+    )
+    table(
+        ["Recipe", "Seconds", "Times faster", "Whole command, s", "Peak GB"],
+        map(row, ("microbleeds", "vgg-elm/1-vgg-elm-gba")),
+    )
+
+
+BENCHMARKS = [lesions, microbleed_paper, lesion_speed]

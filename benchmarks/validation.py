@@ -1,0 +1,117 @@
+"""Other cohorts, unfamiliar scans and heat maps."""
+
+from statistics import fmean
+
+import nibabel
+import numpy as np
+from PIL import Image
+
+import noctule
+from benchmarks.bench import score, table
+from noctule.cohort.cohort import load_cohort
+from noctule.foundation.progress import silent
+from noctule.recipes.catalogue import load_recipe
+from noctule.workflows.experiment import Experiment
+from noctule.workflows.options import Design
+
+
+def external(bench):
+    """The chest-xray model on chest-xray-external."""
+    metrics = bench.run(
+        "evaluate", "external", bench.model("chest-xray")[0], bench.data / "chest-xray-external"
+    )
+    rows = []
+    for section in ("cross_validation", "external"):
+        each = metrics[section]["per_class"]
+        rows.append(
+            [
+                section,
+                score(metrics, section=section),
+                *(f"{each[name]['sensitivity']['value']:.1%}" for name in each),
+            ]
+        )
+    table(["", "Balanced accuracy", *(f"Sensitivity, {name}" for name in metrics["classes"])], rows)
+    print(
+        f"\nUnfamiliar: {metrics['external']['unfamiliar']} of {metrics['external']['count']}. Left out as seen: {len(metrics['left_out'])}."
+    )
+
+
+def unfamiliar(bench):
+    """The share that a model of 80% of the tumour-types patients flags."""
+    rows = bench.rows("tumour-types")
+    held = set(sorted({row["patient"] for row in rows})[::5])
+    bench.run(
+        "train",
+        "familiar",
+        bench.sheet("familiar", [row for row in rows if row["patient"] not in held]),
+        folds=2,
+    )
+    model = noctule.load(bench.work / "familiar")
+    inputs = {
+        "Held-out tumour slices": [row for row in rows if row["patient"] in held],
+        "Chest X-rays": bench.rows("chest-xray")[::6],
+    }
+    table(
+        ["Input", "Scans", "Flagged"],
+        (
+            [
+                name,
+                len(each),
+                f"{fmean(r['unfamiliar'] for r in model.predict(*(row['path'] for row in each))):.1%}",
+            ]
+            for name, each in inputs.items()
+        ),
+    )
+
+
+def heat_maps(bench):
+    """How often a held-out map's peak lies on an MS lesion, in slices rightly called "lesion"."""
+    rows, masks = [], []
+    for row in bench.rows("ms-flair"):
+        image, mask = (nibabel.load(row[key]).get_fdata() for key in ("path", "mask"))
+        for index in np.linspace(0.25 * image.shape[2], 0.85 * image.shape[2], 12).astype(int):
+            path, marked = bench.scratch / f"slice-{len(rows)}.tif", np.rot90(mask[:, :, index] > 0)
+            if marked.sum() >= 30 or not marked.any():
+                Image.fromarray(np.rot90(image[:, :, index]).astype(np.float32)).save(path)
+                rows.append(
+                    {
+                        "path": path,
+                        "label": "lesion" if marked.any() else "clear",
+                        "patient": row["patient"],
+                    }
+                )
+                masks.append(marked)
+    cohort = load_cohort(bench.sheet("slices", rows), {})
+
+    def row(name):
+        # Without trimming, a map lies over the whole slice.
+        experiment = Experiment(load_recipe(name, {"trim": False}), cohort, Design(), "auto", None)
+        about = {"title": name, "command": "", "notices": []}
+        evidence = experiment.run(
+            bench.scratch / name, bench.scratch / "maps", about, silent
+        ).outcome.evidence
+        hits, chances = [], []
+        for at in np.flatnonzero(
+            (evidence.scored.labels == 1) & (evidence.scored.predicted[0] == 1)
+        ):
+            heat, pixels = (
+                evidence.first.heat[at].numpy(),
+                noctule.read_scan(rows[at]["path"]).pixels,
+            )
+            cells, head = (
+                np.asarray(
+                    Image.fromarray(m.astype(np.float32)).resize(heat.shape, Image.Resampling.BOX)
+                )
+                for m in (masks[at], pixels > 0.2 * np.percentile(pixels, 99))
+            )
+            hits.append(cells.flat[heat.argmax()] > 0)
+            chances.append((cells[head > 0.5] > 0).mean())
+        return [name, len(hits), f"{fmean(hits):.0%}", f"{fmean(chances):.0%}"]
+
+    table(
+        ["Recipe", "Slices", "Peak on a lesion", "A random place in the head"],
+        map(row, ("default", "probe")),
+    )
+
+
+BENCHMARKS = [external, unfamiliar, heat_maps]

@@ -1,0 +1,134 @@
+import openpyxl
+import pytest
+from support import save, texture
+
+import noctule
+from noctule import InputError
+from noctule.cohort import tables
+from noctule.cohort.cohort import load_cohort
+
+ROWS = [
+    ["images/a.png", "NA", "002", "0.5"],
+    ["images/b.png", "bösartig", "2", "0.5"],
+    ["images/c.png", "NA", "Müller", "1.25"],
+]
+CLEAN = "path,label,patient,pixel_mm\n" + "".join(",".join(row) + "\n" for row in ROWS)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for seed, name in enumerate("abc"):
+        save(tmp_path / f"images/{name}.png", texture(seed))
+    return tmp_path
+
+
+def read(folder, content, **layout):
+    (folder / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    cohort = load_cohort(folder, layout)
+    cohort.require_readable()
+    return [
+        [
+            case.source.path.relative_to(folder).as_posix(),
+            case.label,
+            case.patient,
+            f"{case.pixel_mm:g}",
+        ]
+        for case in cohort.cases
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";")
+        .replace("0.5", "0,5")
+        .replace("1.25", "1,25")
+        .replace("\n", "\r\n")
+        .encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("images/", "C:\\Users\\me\\study\\images\\"),
+        CLEAN.replace("images/", "").replace(".png", ""),
+        CLEAN.replace("images/a", "Images/A"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Images\nexported on Monday,,,\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace(
+            "path,label,patient,pixel_mm", "File Name,DIAGNOSIS,Subject ID,Pixel size (mm)"
+        ),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("c.png,NA", "c.png, na "),
+        CLEAN.replace("\n", ",\n"),
+    ],
+)
+def test_sheets_as_people_save_them(folder, content):
+    assert read(folder, content) == ROWS
+
+
+def test_a_workbook_keeps_its_cells_as_they_look(folder):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on this study"])
+    sheet = book.create_sheet()
+    for row in (
+        ["My cohort"],
+        [],
+        ["File", "Class", "Patient"],
+        ["images/a.png", 1, 12],
+        ["images/b.png", 0, "002"],
+    ):
+        sheet.append(row)
+    book.save(folder / "cohort.xlsx")
+    assert [(case.label, case.patient) for case in load_cohort(folder, {}).cases] == [
+        ("1", "12"),
+        ("0", "002"),
+    ]
+
+
+def test_options_name_the_columns(folder):
+    content = CLEAN.replace("path,label,patient", "Bild,Befund,Wer")
+    assert (
+        read(folder, content, path_column="bild", label_column="Befund", patient_column="Wer")
+        == ROWS
+    )
+    with pytest.raises(TypeError, match="label_colum"):
+        read(folder, content, label_colum="Befund")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("bösartig", ""), "row 3, label: the cell is blank"),
+        (CLEAN.replace("bösartig", "#N/A"), "row 3, label: the cell is #N/A"),
+        (CLEAN.replace(",2,", ",,"), "row 3, patient: the cell is blank"),
+        (CLEAN.replace("1.25", "1,25"), "row 4 has 5 cells"),
+        (CLEAN.replace("1.25", "thin"), "'thin' is no size"),
+        (CLEAN.replace("bösartig", '"bösartig'), "quotation mark"),
+        (CLEAN.replace("label,patient", "class,diagnosis"), "--label-column"),
+        (CLEAN.replace("label", "grade"), "no column 'label'.*grade"),
+        (CLEAN.replace("path", "where"), "no column 'path'.*where"),
+        (CLEAN.replace("pixel_mm", "split"), "not train, test or extra"),
+        (CLEAN.partition("\n")[0], "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_ambiguous_sheets_name_the_cause(folder, content, message):
+    with pytest.raises(InputError, match=message):
+        read(folder, content)
+
+
+def test_all_missing_files_are_listed_and_none_is_guessed(folder):
+    save(folder / "masks/x.png", texture(9))
+    (folder / "images/b.png").write_bytes(b"broken")
+    with pytest.raises(
+        InputError, match=r"(?s)2 files.*x\.png: there is no such.*b\.png: it is not"
+    ):
+        read(folder, CLEAN.replace("images/a.png", "x.png"))
+    assert len(noctule.check(folder).unreadable) == 2
+
+
+def test_a_sheet_past_the_limit_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    with pytest.raises(InputError, match="more than 2 rows"):
+        read(folder, CLEAN)

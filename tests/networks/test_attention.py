@@ -1,0 +1,80 @@
+import torch
+from sklearn.linear_model import LogisticRegression
+
+from noctule.elm.targets import Targets
+from noctule.foundation.hardware import choose_hardware
+from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
+from noctule.networks.tokens import Tokens, pack_tokens, unpack_tokens
+from noctule.recipes.probe import logistic_regression
+
+BLIND = torch.arange(80) // 2 % 4
+
+
+def packed(maps):
+    return [pack_tokens("t", each) for each in maps]
+
+
+def attend(scans, labels):
+    state = train_attention(
+        Tokens(scans, "t", choose_hardware("cpu", "float32")),
+        labels,
+        2,
+        BLIND,
+        AttentionSettings(),
+        0,
+    )
+    return [
+        apply_attention(state, unpack_tokens(scan, "t")[None], BLIND[row : row + 1])
+        for row, scan in enumerate(scans)
+    ]
+
+
+def test_packing_loses_under_half_a_step():
+    maps = (
+        torch.randn(2, 5, 4, 4, generator=torch.Generator().manual_seed(0))
+        * torch.logspace(-2, 2, 5)[:, None, None]
+    )
+    errors = (
+        (unpack_tokens(pack_tokens("t", maps), "t").permute(0, 3, 1, 2) - maps).abs().amax((2, 3))
+    )
+    assert (errors <= (maps.amax((2, 3)) - maps.amin((2, 3))) / 500).all()
+
+
+def test_one_odd_token_is_found_in_scans_of_any_length():
+    random, labels = torch.Generator().manual_seed(0), torch.arange(80) % 2
+    maps = [torch.randn(2 + row % 3, 16, 6, 6, generator=random) for row in range(80)]
+    for row in range(1, 80, 2):
+        maps[row][1, :4, row % 6, 2] += 5
+    attended = attend(packed(maps), labels)
+    assert (
+        torch.cat([each.evidence for each in attended]).argmax(1) == labels
+    ).float().mean() > 0.9
+    assert all(attended[row].maps[0, 1, 1, row % 6, 2] > 0.5 for row in range(1, 80, 2))
+
+
+def test_a_scan_is_described_without_its_own_label():
+    scans, labels = (
+        packed(torch.randn(80, 1, 16, 3, 3, generator=torch.Generator().manual_seed(0))),
+        torch.arange(80) % 2,
+    )
+    swapped = torch.where(BLIND == 0, 1 - labels, labels)
+    before, after = attend(scans, labels), attend(scans, swapped)
+    assert [torch.equal(a.read, b.read) for a, b in zip(before, after, strict=True)] == (
+        BLIND == 0
+    ).tolist()
+
+
+def test_the_probe_equals_scikit_learn():
+    features = torch.randn(90, 6, generator=torch.Generator().manual_seed(0))
+    labels = (features[:, 0] > 0).long() + (features[:, 1] > 1)
+    weights, biases = logistic_regression(
+        features, Targets.balanced(labels, labels, 3, features.device), 0.1
+    )
+    expected = (
+        LogisticRegression(C=0.1, class_weight="balanced", tol=1e-8)
+        .fit(features, labels)
+        .predict_proba(features)
+    )
+    torch.testing.assert_close(
+        (features @ weights + biases).softmax(1), torch.tensor(expected).float(), atol=2e-3, rtol=0
+    )

@@ -1,0 +1,162 @@
+"""Small synthetic data and quick settings for the tests."""
+
+import csv
+import subprocess
+import sys
+
+import nibabel
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from scipy.ndimage import gaussian_filter
+
+from noctule.cohort.phantoms import head, lesion
+
+TINY_VIT, TINY_RESNET = "test_vit.r160_in1k", "test_resnet.r160_in1k"
+QUICK = {
+    "view.size": 64,
+    "backbones": [
+        {"name": TINY_VIT, "layout": [1], "spread": [0, 2], "peaks": [0], "attention": [0]}
+    ],
+    "least_steps": 30,
+    "evaluations": 16,
+}
+QUICK_NETWORK = {"view.size": 48, "backbone": TINY_RESNET, "epochs": 8, "learning_rate": 0.01}
+
+
+def flags(settings):
+    """`--set` arguments for the command."""
+    import tomli_w
+
+    def text(value):
+        if isinstance(value, list) and isinstance(value[0], dict):
+            return "[{" + ",".join(f"{k}={text(v)}" for k, v in value[0].items()) + "}]"
+        return tomli_w.dumps({"v": value})[4:].replace("\n", "")
+
+    return [f"--set={key}={text(value)}" for key, value in settings.items()]
+
+
+def command(*arguments, **options):
+    """Run `noctule` as a real process."""
+    return subprocess.run(
+        [sys.executable, "-m", "noctule", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        **options,
+    )
+
+
+def texture(seed, shape=(64, 64)):
+    """A uint8 picture that is like no other seed's."""
+    field = gaussian_filter(np.random.default_rng(seed).normal(size=shape), min(shape) / 32)
+    return (110 + 25 * field / field.std()).clip(0, 255).astype(np.uint8)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def write_sheet(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def read_sheet(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def changed_sheet(sheet, path, change):
+    """A copy of a sheet elsewhere. `change(index, row)` gives the cells to replace, or None to drop."""
+    rows = [{**row, "path": sheet.parent / row["path"]} for row in read_sheet(sheet)]
+    changes = [change(index, row) for index, row in enumerate(rows)]
+    return write_sheet(
+        path, [row | cells for row, cells in zip(rows, changes, strict=True) if cells is not None]
+    )
+
+
+def write_squares(folder, patients=24, seed=0):
+    random, rows = np.random.default_rng(seed), []
+    for number in range(2 * patients):
+        pixels, patient = texture([seed, number]), number // 2
+        if patient % 2:
+            top, left = random.integers(8, 40, 2)
+            pixels[top : top + 16, left : left + 16] = 255
+        save(folder / f"images/{number}.png", pixels)
+        rows.append(
+            {
+                "path": f"images/{number}.png",
+                "label": ("clear", "spot")[patient % 2],
+                "patient": f"{patient:03}",
+                "site": "abc"[patient % 3],
+            }
+        )
+    return write_sheet(folder / "labels.csv", rows)
+
+
+def save_nifti(path, values, affine):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(values, affine), path)
+    return path
+
+
+def write_lesions(folder, patients=8, change=-0.75, radii=(1.6, 2.4), seed=0):
+    """Head volumes with three lesions each, but none in the first."""
+    random, rows, affine = np.random.default_rng(seed), [], np.diag([1.2, 1.2, 2.0, 1])
+    for patient in range(patients):
+        values, deep = head((72, 64, 24), random)
+        mask = np.zeros(values.shape, bool)
+        for _ in range(3 * bool(patient)):
+            distance = lesion(deep, random.uniform(*radii), random)
+            values *= 1 + change * np.exp(-(distance**4))
+            mask |= distance < 0.95
+        values = abs(values + random.normal(0, 0.015, values.shape)).astype(np.float32)
+        save_nifti(folder / f"{patient}.nii.gz", values, affine)
+        save_nifti(folder / f"{patient}-mask.nii.gz", mask.astype(np.uint8), affine)
+        rows.append(
+            {
+                "path": f"{patient}.nii.gz",
+                "mask": f"{patient}-mask.nii.gz",
+                "patient": f"p{patient}",
+            }
+        )
+    return write_sheet(folder / "labels.csv", rows)
+
+
+def save_dicom(path, pixels, photometric="MONOCHROME2", **tags):
+    dataset = pydicom.Dataset()
+    dataset.file_meta = pydicom.dataset.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    dataset.SOPClassUID, dataset.SOPInstanceUID = CTImageStorage, generate_uid()
+    if pixels is not None:
+        dataset.set_pixel_data(np.ascontiguousarray(pixels), photometric, 8 * pixels.itemsize)
+    dataset.update({"Modality": "MR", **tags})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def save_series(folder, volume, heights=None, prefix="", **tags):
+    """The slices of a (row, column, slice) volume, under names that give no clue to their order."""
+    tags = {
+        "SeriesInstanceUID": generate_uid(),
+        "SeriesNumber": 1,
+        "PixelSpacing": [0.5, 0.8],
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        **tags,
+    }
+    names = np.random.default_rng(0).permutation(volume.shape[2])
+    for index, height in enumerate(heights or range(0, 2 * volume.shape[2], 2)):
+        save_dicom(
+            folder / f"{prefix}IM{names[index]}",
+            volume[:, :, index],
+            ImagePositionPatient=[10, 20, height],
+            **tags,
+        )
+    return folder
