@@ -47,7 +47,9 @@ def pneumonia(bench):
 
 
 def speed(bench):
-    """The whole `noctule train` on tumour-types beside `finetune`, of which a few epochs are timed."""
+    """The whole `noctule train` on tumour-types beside `finetune`, of which a few epochs
+    are timed.
+    """
     data, out = bench.data / "tumour-types", bench.scratch / "speed"
     seconds, peak = bench.command("train", data, "--out", out, "--overwrite", cold=True)
     parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
@@ -74,7 +76,8 @@ def speed(bench):
         )
         return 2 * len(scans) / (marks[2] - marks[0])  # leaves out all set-up and the first epoch
 
-    # One network on each core, as the folds run. Five folds and the final fit see each image five times.
+    # One network on each core, as the folds run. Five folds and the final fit see each image five
+    # times.
     rate = sum(runtime.map(images_a_second, range(workers_within(0))))
     peer = EPOCHS * 5 * len(cohort.cases) / rate
     table(
@@ -83,7 +86,8 @@ def speed(bench):
             [
                 "default, cold cache",
                 f"{seconds:.0f}",
-                f"features {parts['features']:.0f} s, training {parts['training']:.0f} s, peak {peak:.1f} GB",
+                f"features {parts['features']:.0f} s, training {parts['training']:.0f} s, peak "
+                f"{peak:.1f} GB",
             ],
             [
                 f"finetune, {EPOCHS} epochs, extrapolated",

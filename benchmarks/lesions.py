@@ -87,7 +87,8 @@ def lesion_speed(bench):
         return [model.recipe.recipe, seconds, f"{peer / seconds:,.0f}", whole, peak]
 
     print(
-        f"\nThe peer would take {peer / 86400:.0f} days. This uses the models of `lesions` and `microbleed-paper`."
+        f"\nThe peer would take {peer / 86400:.0f} days. This uses the models of `lesions` and "
+        "`microbleed-paper`."
     )
     table(
         ["Recipe", "Seconds", "Times faster", "Whole command, s", "Peak GB"],

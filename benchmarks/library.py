@@ -79,9 +79,10 @@ def fitness(bench):
     )
     needed = 20 * 2 * 500 * (9122 * 1000 + int((~held).sum()) * 500)
     print(
-        f"\nA generation of 20 alone, on {hardware.device} in {hardware.dtype}: {1000 * seconds:.0f} ms, "
-        f"{needed / seconds / ceiling:.0%} of the matrix-product ceiling of {ceiling / 1e9:.0f} GFLOP/s. "
-        f"Rank correlation with float64: {spearmanr(quick(), costs(torch.float64, torch.float64)()).statistic:.3f}."
+        f"\nA generation of 20 alone, on {hardware.device} in {hardware.dtype}: "
+        f"{1000 * seconds:.0f} ms, {needed / seconds / ceiling:.0%} of the matrix-product ceiling "
+        f"of {ceiling / 1e9:.0f} GFLOP/s. Rank correlation with float64: "
+        f"{spearmanr(quick(), costs(torch.float64, torch.float64)()).statistic:.3f}."
     )
 
 
@@ -121,7 +122,10 @@ def estimators(bench):
         ["Estimator", "breast cancer", "wine", "digits"],
         ([name, *(f"{a:.1f}" for a in each)] for name, each in results.items()),
     )
-    script = "import noctule; from benchmarks.problems import tabular; noctule.{}().fit(*tabular(100_000, 100))"
+    script = (
+        "import noctule; from benchmarks.problems import tabular; "
+        "noctule.{}().fit(*tabular(100_000, 100))"
+    )
     table(
         ["Estimator", "Seconds", "Peak GB"],
         ([name, *bench.process("-c", script.format(name))] for name in names[:2]),

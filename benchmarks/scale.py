@@ -12,7 +12,8 @@ from noctule.cohort.phantoms import head, lesion, write_phantoms
 BARE_TIMM = """
 import sys, numpy, timm, torch
 from PIL import Image
-x = torch.tensor(numpy.array(Image.open(sys.argv[1]).convert("RGB").resize((224, 224)))).permute(2, 0, 1)[None] / 255
+image = Image.open(sys.argv[1]).convert("RGB").resize((224, 224))
+x = torch.tensor(numpy.array(image)).permute(2, 0, 1)[None] / 255
 with torch.no_grad():
     timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()(x)
     timm.create_model("resnet18.tv_in1k", pretrained=True).eval()(x)

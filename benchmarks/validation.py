@@ -32,7 +32,8 @@ def external(bench):
         )
     table(["", "Balanced accuracy", *(f"Sensitivity, {name}" for name in metrics["classes"])], rows)
     print(
-        f"\nUnfamiliar: {metrics['external']['unfamiliar']} of {metrics['external']['count']}. Left out as seen: {len(metrics['left_out'])}."
+        f"\nUnfamiliar: {metrics['external']['unfamiliar']} of {metrics['external']['count']}. "
+        f"Left out as seen: {len(metrics['left_out'])}."
     )
 
 
@@ -47,6 +48,10 @@ def unfamiliar(bench):
         folds=2,
     )
     model = noctule.load(bench.work / "familiar")
+
+    def flagged(rows):
+        return fmean(each["unfamiliar"] for each in model.predict(*(row["path"] for row in rows)))
+
     inputs = {
         "Held-out tumour slices": [row for row in rows if row["patient"] in held],
         "Chest X-rays": bench.rows("chest-xray")[::6],
@@ -57,7 +62,7 @@ def unfamiliar(bench):
             [
                 name,
                 len(each),
-                f"{fmean(r['unfamiliar'] for r in model.predict(*(row['path'] for row in each))):.1%}",
+                f"{flagged(each):.1%}",
             ]
             for name, each in inputs.items()
         ),

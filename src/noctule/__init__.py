@@ -52,7 +52,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    "estimators.classifiers": "ELMClassifier KernelELMClassifier SwarmELMClassifier TunedKernelELMClassifier",
+    "estimators.classifiers": (
+        "ELMClassifier KernelELMClassifier SwarmELMClassifier TunedKernelELMClassifier"
+    ),
     "estimators.selector": "SwarmFeatureSelector",
     "foundation.errors": "InputError",
     "runs.model": "Model load",

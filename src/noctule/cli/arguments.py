@@ -16,7 +16,7 @@ def build_parser() -> ArgumentParser:
     """The parser of every command."""
     parser = ArgumentParser(
         prog="noctule",
-        description="From labelled scans to a validated model and a report. For research, not diagnosis.",
+        description="From labelled scans to a validated model. For research, not diagnosis.",
         epilog="Start with: noctule demo",
     )
     parser.add_argument("--version", action="version", version=f"noctule {VERSION}")

@@ -89,6 +89,7 @@ def cache(clear: bool = False) -> int:
 
     entries, size = FeatureCache(cache_folder()).trim(0 if clear else float("inf"))
     print(
-        f"{cache_folder()}: features of {count(entries, 'scan')}, {size / 1e9:.2f} of {size_limit() / 1e9:g} GB"
+        f"{cache_folder()}: features of {count(entries, 'scan')}, {size / 1e9:.2f} of "
+        f"{size_limit() / 1e9:g} GB"
     )
     return 0

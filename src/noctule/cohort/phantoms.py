@@ -13,10 +13,10 @@ CLASSES = ("clear", "ring", "solid")
 
 def head(shape: tuple[int, ...], random: np.random.Generator) -> tuple[Array, Array]:
     """One person's anatomy in [0, 1], 2D or 3D, and a mask of the deep tissue."""
-    axes = np.meshgrid(
+    grid = np.meshgrid(
         *(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij", sparse=True
     )
-    axes = [axis - random.uniform(-0.04, 0.04) for axis in axes]
+    axes = [axis - random.uniform(-0.04, 0.04) for axis in grid]
     sizes = np.array([0.88, 0.74, 0.9])[: len(shape)] * random.uniform(0.9, 1.05, len(shape))
     radius = np.sqrt(sum((axis / size) ** 2 for axis, size in zip(axes, sizes, strict=True)))
     folds = gaussian_filter(random.standard_normal(shape, np.float32), [n / 55 for n in shape])

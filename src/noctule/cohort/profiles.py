@@ -56,7 +56,7 @@ def profile_case(case: Case) -> Profile | UnreadableError:
     values = upright(scan).apply(scan.channels)
     digest = hashlib.sha256(repr(values.shape).encode())
     for plane in values:
-        digest.update(np.ascontiguousarray(plane))
+        digest.update(np.ascontiguousarray(plane).data)
     margin = int(0.45 * len(values))
     central = values[margin : len(values) - margin]
     picture = central[0, ..., 0] if central.shape[::3] == (1, 1) else central.mean(axis=(0, 3))

@@ -91,7 +91,7 @@ class LayerFitness:
 
         def hidden(rows: Tensor) -> Tensor:
             values = ACTIVATIONS[self.activation](rows @ side_by_side)
-            return values.unflatten(1, (count, nodes)).transpose(0, 1)
+            return values.view(len(rows), count, nodes).transpose(0, 1)
 
         # Each row's constant and targets ride along, so that one product gives both sides.
         tails = torch.cat([torch.ones_like(roots), targets.values], dim=1).expand(count, -1, -1)

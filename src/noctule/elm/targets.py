@@ -12,7 +12,7 @@ from noctule.elm.ridge import group_blocks
 def balanced_weights(labels: Tensor) -> Tensor:
     """(rows,), with a mean of one and the same sum in every class that occurs."""
     counts = torch.bincount(labels)
-    return len(labels) / (counts[labels] * counts.count_nonzero())
+    return (counts[labels] * counts.count_nonzero()).reciprocal() * len(labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,8 @@ class Targets:
 
     def squared_error(self, scores: Tensor) -> Tensor:
         """The weighted mean for (..., rows, classes)."""
-        return (scores - self.values).square().sum(-1) @ self.weights / self.weights.sum()
+        errors = torch.sub(scores, self.values).square().sum(-1)
+        return errors @ self.weights / self.weights.sum()
 
     def best_gain(self, scores: Tensor) -> tuple[float, float]:
         """The factor that makes softmax(scores) the best probabilities, and their log loss."""

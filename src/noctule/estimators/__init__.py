@@ -1,1 +1,3 @@
-"""ELMs joined with searches: plain functions for the recipes, and scikit-learn estimators on them."""
+"""ELMs joined with searches: plain functions for the recipes, and scikit-learn estimators
+on them.
+"""

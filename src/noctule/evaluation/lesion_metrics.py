@@ -65,7 +65,9 @@ class ScoredScans:
 
     @cached_property
     def _curves(self) -> Array:
-        """(scans, 2, thresholds): lesions found and false positives, from a strict threshold down."""
+        """(scans, 2, thresholds): lesions found and false positives, from a strict
+        threshold down.
+        """
         hits = np.unique(np.concatenate([scan.scores[scan.matches > 0] for scan in self.scans]))[
             ::-1
         ]

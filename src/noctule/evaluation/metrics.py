@@ -136,8 +136,8 @@ def _resampled(scored: Scored, random: np.random.Generator) -> dict[str, Array]:
     Without one, a small cohort with no mistakes would get an interval of no width.
     """
     groups = np.unique(scored.groups, return_inverse=True)[1]
-    present, sizes = np.unique(scored.labels, return_counts=True)
-    sizes = sizes / [len(np.unique(groups[scored.labels == label])) for label in present]
+    present, counts = np.unique(scored.labels, return_counts=True)
+    sizes = counts / [len(np.unique(groups[scored.labels == label])) for label in present]
     repeats, _, classes = scored.probabilities.shape
     called = np.r_[present, (present + 1) % classes]
     # It gets the probabilities of a typical row that was called so.

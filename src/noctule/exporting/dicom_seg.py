@@ -53,7 +53,8 @@ def to_dicom_seg(source: Source, mask_file: Path) -> bytes | None:
             **shared,
             "SliceThickness": f"{np.linalg.norm(step):.6g}",
         }
-        header.update({name: value for name, value in defaults.items() if not header.get(name)})
+        for name, value in defaults.items():
+            setattr(header, name, header.get(name) or value)
     description = highdicom.seg.SegmentDescription(
         segment_number=1,
         segment_label="Lesions (for research)",

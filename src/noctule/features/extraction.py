@@ -25,13 +25,18 @@ class Described:
 
 @dataclass(frozen=True)
 class Extractor:
-    """Everything that decides a scan's features. `dimensions` is 2 for images, 3 for volumes."""
+    """Everything that decides a scan's features. `dimensions` is 2 for images, 3 for volumes.
+
+    A batch's size moves the last digits of a result. `whole_batches` fills up short ones, so that
+    training gives the same result whichever scans the cache already held.
+    """
 
     view: ViewSettings
     describer: Describer
     dimensions: int
     hardware: Hardware
     cache: FeatureCache | None = None
+    whole_batches: bool = False
 
     def extract(
         self, sources: Sequence[Source], spread: Mapper
@@ -88,7 +93,9 @@ class Extractor:
         for batch in images.split(self.hardware.batch_size):
             stop_if_abandoned()
             with torch.no_grad():
-                parts.append(self.describer.describe(batch))
+                filling = (self.hardware.batch_size - len(batch)) * self.whole_batches
+                described = self.describer.describe(torch.cat([batch, *[batch[:1]] * filling]))
+            parts.append({name: array[: len(batch)] for name, array in described.items()})
         sizes = [len(each) for each in scans]
         split = {name: torch.cat([p[name] for p in parts]).cpu().split(sizes) for name in parts[0]}
         return [

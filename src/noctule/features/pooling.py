@@ -81,6 +81,11 @@ def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> D
     return Describer(describe, f"final {VERSION} {frozen.key}")
 
 
+def _spread(maps: Tensor) -> Tensor:
+    # Written out because `std` is slow on channels-last maps.
+    return (maps - maps.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
+
+
 def _peaks(maps: Tensor) -> Tensor:
     """Each channel's few highest and lowest values: steadier than its single extreme."""
     values = maps.flatten(2)
@@ -90,6 +95,6 @@ def _peaks(maps: Tensor) -> Tensor:
 
 POOLINGS = {
     "layout": lambda maps: adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, GRID),
-    "spread": lambda maps: maps.flatten(2).std(2, correction=0),
+    "spread": _spread,
     "peaks": _peaks,
 }

@@ -34,7 +34,7 @@ class Hardware:
     @property
     def batch_size(self) -> int:
         """Images a pass: a CPU is fastest when they stay in its cache, a GPU when it is full."""
-        return 2 if self.device.type == "cpu" else 64
+        return 4 if self.device.type == "cpu" else 64
 
     def autocast(self) -> torch.autocast:
         """Reduced precision for a network whose parameters stay in float32."""

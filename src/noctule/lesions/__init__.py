@@ -1,1 +1,3 @@
-"""Finding lesions: candidates, their features, learning from few examples, outlines and matching."""
+"""Finding lesions: candidates, their features, learning from few examples, outlines and
+matching.
+"""

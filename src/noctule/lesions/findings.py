@@ -76,7 +76,9 @@ def spot_findings(
 def region_findings(
     shape: Sequence[int], points: Array, scores: Array, outline: float, threshold: float
 ) -> Findings:
-    """Each connected set of voxels that score `outline` is a lesion if its best scores `threshold`."""
+    """Each connected set of voxels that score `outline` is a lesion if its best scores
+    `threshold`.
+    """
     order, numbers, sizes = connected_regions(shape, points, scores, outline)
     first = np.sort(np.unique(numbers, return_index=True)[1])
     first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MOST_REJECTED]
@@ -94,7 +96,9 @@ def region_findings(
 def connected_regions(
     shape: Sequence[int], points: Array, scores: Array, outline: float
 ) -> tuple[Array, Array, Array]:
-    """The candidates that score `outline`, best first; each one's region; and each region's size."""
+    """The candidates that score `outline`, best first; each one's region; and each
+    region's size.
+    """
     order = np.flatnonzero(scores >= outline)
     order, mask = order[np.argsort(-scores[order], kind="stable")], np.zeros(shape, bool)
     mask[tuple(points[order].T)] = True
@@ -117,7 +121,8 @@ def best_f1_threshold(scans: Sequence[tuple[Array, Array]], lesions: int) -> flo
 
 
 def best_dice_threshold(scans: Sequence[tuple[Array, Array, int]], thresholds: Array) -> float:
-    """The threshold with the best mean Dice, for each scan's (scores, inside a lesion, lesion voxels).
+    """The threshold with the best mean Dice, for each scan's (scores, inside a lesion, lesion
+    voxels).
 
     A scan without lesions scores 1 if it is left empty, and less for each voxel that is not.
     """

@@ -52,7 +52,9 @@ class Frame:
         return (slices @ smoothed.flatten(1)).view_as(values) if across else smoothed
 
     def sample(self, values: Tensor, points: Tensor, offsets: Tensor, step: int = 0) -> Tensor:
-        """(points, offsets): interpolated at in-plane `offsets` (n, 2) in mm, `step` slices away."""
+        """(points, offsets): interpolated at in-plane `offsets` (n, 2) in mm, `step`
+        slices away.
+        """
         last = torch.tensor(values.shape) - 1
         places = (
             points[:, None, 1:] + offsets / torch.from_numpy(self.spacing[1:]).float()
@@ -82,7 +84,9 @@ class Frame:
 
     @cached_property
     def depth(self) -> Tensor:
-        """Each voxel's distance in mm from the surface of the main mass of tissue; below 0 outside."""
+        """Each voxel's distance in mm from the surface of the main mass of tissue; below
+        0 outside.
+        """
         shape = np.maximum(
             1, np.round(self.values.shape * np.minimum(1, self.spacing / COARSE_MM))
         ).astype(int)

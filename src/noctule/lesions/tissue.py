@@ -37,7 +37,9 @@ def find_voxels(frame: Frame, contrasts: Tensor, least: float, most: int) -> Ten
 
 
 def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
-    """(points, width) in float16: brightness and shape at several scales, and place in the brain."""
+    """(points, width) in float16: brightness and shape at several scales, and place in
+    the brain.
+    """
     columns: list[Tensor] = []
 
     def add(*values: Tensor) -> None:

@@ -42,8 +42,8 @@ def download_weights() -> Path:
             )
         except (OSError, RuntimeError) as error:
             raise InputError(
-                f"AlexNet's weights could not be downloaded ({type(error).__name__}). To work offline, "
-                "save torchvision's state dict as FOLDER/alexnet.safetensors and set "
+                f"AlexNet's weights could not be downloaded ({type(error).__name__}). To work "
+                "offline, save torchvision's state dict as FOLDER/alexnet.safetensors and set "
                 "NOCTULE_WEIGHTS=FOLDER, or train it from nothing with --set pretrained=false."
             ) from None
         write_whole(path, save(dict(state)))

@@ -115,7 +115,7 @@ def _lenet_side(genome: Genome, size: int) -> int:
 def _vgg_side(genome: Genome, size: int) -> int:
     for _, stride in genome:
         size = math.ceil(size / stride) // 2
-    return size // 2 ** (5 - len(genome))
+    return size >> (5 - len(genome))
 
 
 def _resnet_side(genome: Genome, size: int) -> int:

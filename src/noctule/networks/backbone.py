@@ -52,8 +52,8 @@ class Backbone(nn.Module):
     def as_grid(self, maps: Tensor) -> Tensor:
         """`last_maps` as (n, channels, rows, columns)."""
         if maps.ndim == 3:
-            patches = maps[:, getattr(self.network, "num_prefix_tokens", 0) :]
-            return patches.transpose(1, 2).unflatten(2, (math.isqrt(patches.shape[1]), -1))
+            patches: Tensor = maps[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            return torch.unflatten(patches.transpose(1, 2), 2, (math.isqrt(patches.shape[1]), -1))
         return maps if maps.shape[1] == self.network.num_features else maps.permute(0, 3, 1, 2)
 
     def maps(self, images: Tensor, layers: list[int]) -> list[Tensor]:
@@ -81,7 +81,7 @@ class Backbone(nn.Module):
         return self
 
 
-def _create(name: str, weights: Path | None, size: int) -> nn.Module:
+def _create(name: str, weights: Path | None, size: int) -> Any:
     if name == ALEXNET:
         from noctule.networks.alexnet import AlexNet
 
@@ -92,7 +92,9 @@ def _create(name: str, weights: Path | None, size: int) -> nn.Module:
     if not timm.is_model(name):
         raise InputError(f"timm has no model {name!r}. Give a name such as resnet18.tv_in1k.")
     configuration = timm.models.get_pretrained_cfg(name)
-    sized = {"img_size": size} if configuration and configuration.fixed_input_size else {}
+    sized: dict[str, Any] = (
+        {"img_size": size} if configuration and configuration.fixed_input_size else {}
+    )
     source = {"file": str(weights), "custom_load": False} if weights else None
     try:
         network: nn.Module = timm.create_model(

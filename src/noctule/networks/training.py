@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -33,10 +34,12 @@ def train_network(
     seed: int,
     after_epoch: Callable[[int], bool | None] = lambda epoch: None,
 ) -> None:
-    """Train in place on uint8 images, each (1, 3, size, size). `after_epoch` may return True to stop."""
+    """Train in place on uint8 images, each (1, 3, size, size). `after_epoch` may return True to
+    stop.
+    """
     random, device = torch.Generator().manual_seed(seed), hardware.device
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in network.parameters() if p.ndim > 1]},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
     ]
@@ -66,7 +69,9 @@ def train_network(
 
 
 def initialise(module: nn.Module, seed: int) -> None:
-    """Draw new layers' weights from a seed of their own: torch's global one is shared by threads."""
+    """Draw new layers' weights from a seed of their own: torch's global one is shared by
+    threads.
+    """
     random = torch.Generator().manual_seed(seed)
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -83,4 +88,4 @@ def _augmented(images: Tensor, random: torch.Generator) -> Tensor:
     matrices = torch.stack([side * cos, -sin, 0.1 * across, side * sin, cos, 0.1 * down], dim=1)
     grid = affine_grid(matrices.view(-1, 2, 3).to(images.device), list(images.shape), False)
     brightness = (1 + 0.15 * gain).view(-1, 1, 1, 1).to(images.device)
-    return grid_sample(images, grid, align_corners=False) * brightness
+    return grid_sample(images, grid, align_corners=False).mul_(brightness)

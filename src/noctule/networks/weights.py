@@ -44,9 +44,10 @@ class Weights:
         digest = _sha256(path, path.stat().st_mtime_ns)
         if pinned and digest != pinned.sha256:
             raise InputError(
-                f"The model was trained on other weights of {name} (SHA-256 {pinned.sha256:.16}...) "
-                f"than those in {path} ({digest:.16}...). Put the original file, as "
-                f"{name}.safetensors, in a folder and set {FOLDER_VARIABLE} to that folder."
+                f"The model was trained on other weights of {name} (SHA-256 "
+                f"{pinned.sha256:.16}...) than those in {path} ({digest:.16}...). Put the "
+                f"original file, as {name}.safetensors, in a folder and set {FOLDER_VARIABLE} to "
+                "that folder."
             )
         return path, self.pinned.setdefault(name, WeightsIdentity(name, digest, revision))
 

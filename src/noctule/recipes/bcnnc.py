@@ -48,9 +48,10 @@ class Bcnnc(EndToEndRecipe):
 
     def summary(self) -> str:
         return (
-            f"The kernel sizes and strides of {self.network} were {self.search.summary()}, each candidate being "
-            f"trained for up to {self.trial_epochs} epochs and scored on {self.validation_share:.0%} of the training "
-            f"patients. The winner was {self.training_summary()}."
+            f"The kernel sizes and strides of {self.network} were {self.search.summary()}, each "
+            f"candidate being trained for up to {self.trial_epochs} epochs and scored on "
+            f"{self.validation_share:.0%} of the training patients. The winner was "
+            f"{self.training_summary()}."
         )
 
     def expected_seconds(self, training: Training) -> float:
@@ -123,7 +124,11 @@ class Bcnnc(EndToEndRecipe):
         )
         trial = partial(self._trial, bare, base)
         journal = training.shelved(self.model_dump(exclude={"recipe", "search"}), ".json")
-        trials = Trials(partial(cluster.map if cluster else map, trial), self.trial_epochs, journal)
+        trials = Trials(
+            lambda tasks: cluster.map(trial, tasks) if cluster else map(trial, tasks),
+            self.trial_epochs,
+            journal,
+        )
 
         def decode(genes: Array) -> Genome:
             return tuple(

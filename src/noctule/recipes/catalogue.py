@@ -73,7 +73,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         return tomllib.loads(content.decode(chardet.detect(content)["encoding"] or "utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"The recipe {path} cannot be read: {error}. `noctule recipes default` prints a valid one."
+            f"The recipe {path} cannot be read: {error}. `noctule recipes default` prints a valid "
+            "one."
         ) from None
 
 

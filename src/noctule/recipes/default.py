@@ -45,12 +45,16 @@ class Default(LabelRecipe):
         ]
 
     def summary(self) -> str:
-        attention = f" and by attention heads, cross-fitted over {self.attention.members} parts of the training patients"
+        attention = (
+            f" and by attention heads, cross-fitted over {self.attention.members} parts of the "
+            "training patients"
+        )
         return (
-            f"Features from several layers of the frozen networks {' and '.join(b.name for b in self.backbones)} "
-            f"were pooled globally{attention * bool(self.layers)}. A kernel extreme learning machine with "
-            "classes weighed equally classified them. The weight of each block of features and the ridge "
-            f"were {self.search.summary()}, against exact leave-one-patient-out error."
+            "Features from several layers of the frozen networks "
+            f"{' and '.join(b.name for b in self.backbones)} were pooled "
+            f"globally{attention * bool(self.layers)}. A kernel extreme learning machine with "
+            "classes weighed equally classified them. The weight of each block of features and "
+            f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error."
         )
 
     def describer(self, runtime: Runtime) -> Describer:

@@ -57,8 +57,9 @@ class EndToEndRecipe(LabelRecipe, ABC):
     def training_summary(self) -> str:
         """Ends the sentence "The network was"."""
         return (
-            f"trained for {self.schedule.epochs} epochs (AdamW, one cycle peaking at {self.schedule.learning_rate:g}, "
-            f"classes weighed equally{', affine augmentation' * self.schedule.augment}), with "
+            f"trained for {self.schedule.epochs} epochs (AdamW, one cycle peaking at "
+            f"{self.schedule.learning_rate:g}, classes weighed "
+            f"equally{', affine augmentation' * self.schedule.augment}), with "
             f"{self.inner_share:.0%} of the training patients kept out"
         )
 

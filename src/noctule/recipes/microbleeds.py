@@ -32,9 +32,11 @@ class Microbleeds(MaskRecipe):
 
     def summary(self) -> str:
         return (
-            f"Up to {self.candidates:,} {self.polarity} spots in each scan were described by ring profiles in three slices, "
-            f"and scored by an extreme learning machine of {self.elm.hidden_nodes} nodes refitted on hard negatives"
-            f"{', with synthetic lesions added to training' * bool(self.implants)}. The threshold maximised F1 in inner folds of patients."
+            f"Up to {self.candidates:,} {self.polarity} spots in each scan were described by ring "
+            "profiles in three slices, and scored by an extreme learning machine of "
+            f"{self.elm.hidden_nodes} nodes refitted on hard "
+            f"negatives{', with synthetic lesions added to training' * bool(self.implants)}. The "
+            "threshold maximised F1 in inner folds of patients."
         )
 
     def describe(self, frame: Frame, runtime: Runtime, region: Tensor | None = None) -> Features:
@@ -55,12 +57,8 @@ class Microbleeds(MaskRecipe):
         implanted, places = implant_spots(frame, self.implants // frame.fraction, self.sign)
         # Only implants that the candidate stage finds are like the lesions that will be scored.
         found = find_spots(implanted, self.candidates, self.sign)
-        found = found[
-            Reference(places, np.ones(len(places), int), frame.spacing).match(
-                found.numpy(), ON_LESION_MM
-            )
-            > 0
-        ]
+        synthetic = Reference(places, np.ones(len(places), int), frame.spacing)
+        found = found[torch.from_numpy(synthetic.match(found.numpy(), ON_LESION_MM) > 0)]
         return {
             "rows": torch.cat([described["features"], ring_features(implanted, found, self.sign)]),
             "positive": torch.cat([positive, torch.ones(len(found), dtype=torch.bool)]),

@@ -35,9 +35,10 @@ class MsLesions(MaskRecipe):
 
     def summary(self) -> str:
         return (
-            f"Each {self.polarity} voxel was described by its contrast and shape at several scales and by its place in the "
-            f"brain, and scored by an extreme learning machine of {self.elm.hidden_nodes} nodes refitted on hard negatives. "
-            "The thresholds for an outline and for keeping a lesion maximised mean Dice in inner folds of patients."
+            f"Each {self.polarity} voxel was described by its contrast and shape at several "
+            "scales and by its place in the brain, and scored by an extreme learning machine of "
+            f"{self.elm.hidden_nodes} nodes refitted on hard negatives. The thresholds for an "
+            "outline and for keeping a lesion maximised mean Dice in inner folds of patients."
         )
 
     def describe(self, frame: Frame, runtime: Runtime, region: Tensor | None = None) -> Features:

@@ -50,10 +50,11 @@ class MsSflaKelm(LabelRecipe):
 
     def summary(self) -> str:
         return (
-            f"Images were enhanced by multi-scale Retinex and segmented into {self.clusters} clusters by "
-            f"conditional spatial fuzzy c-means. The bright region was described by {', '.join(self.descriptors)}, "
-            f"and classified by an extreme learning machine with a {self.kernel} kernel. The features to keep "
-            f"were {self.selection.summary()}; the kernel's parameters were {self.tuning.summary()}."
+            f"Images were enhanced by multi-scale Retinex and segmented into {self.clusters} "
+            "clusters by conditional spatial fuzzy c-means. The bright region was described by "
+            f"{', '.join(self.descriptors)}, and classified by an extreme learning machine with a "
+            f"{self.kernel} kernel. The features to keep were {self.selection.summary()}; the "
+            f"kernel's parameters were {self.tuning.summary()}."
         )
 
     def stages(self, image: Array) -> dict[str, Array]:

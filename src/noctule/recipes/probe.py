@@ -25,8 +25,9 @@ class Probe(LabelRecipe):
 
     def summary(self) -> str:
         return (
-            f"A logistic regression with classes weighed equally was fitted to the pooled features of "
-            f"the frozen network {self.backbone}. Its penalty was chosen by inner folds of patients."
+            "A logistic regression with classes weighed equally was fitted to the pooled "
+            f"features of the frozen network {self.backbone}. Its penalty was chosen by inner "
+            "folds of patients."
         )
 
     def describer(self, runtime: Runtime) -> Describer:

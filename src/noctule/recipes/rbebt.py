@@ -29,8 +29,8 @@ class Rbebt(TransferRecipe):
     def summary(self) -> str:
         text = f"The network {self.backbone}, with a two-layer head, was {self.training_summary()}."
         return text + (self.classifier == "elm") * (
-            f" An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the layers after the "
-            f"head's first. Its hidden weights were {self.search.summary()}."
+            f" An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the layers "
+            f"after the head's first. Its hidden weights were {self.search.summary()}."
         )
 
     def fit(self, training: Training) -> Fit:

@@ -45,10 +45,11 @@ class VggElm(MaskRecipe):
 
     def summary(self) -> str:
         return (
-            f"Balanced {self.window} x {self.window} windows, labelled by their centre, were described by layer {self.layer} of "
-            f"VGG-16 and classified by an extreme learning machine of {self.elm.hidden_nodes} nodes, whose hidden weights were "
-            f"{self.search.summary()}. In whole scans it scored up to {self.candidates:,} candidate spots, with the "
-            "threshold that maximised F1 in inner folds of patients."
+            f"Balanced {self.window} x {self.window} windows, labelled by their centre, were "
+            f"described by layer {self.layer} of VGG-16 and classified by an extreme learning "
+            f"machine of {self.elm.hidden_nodes} nodes, whose hidden weights were "
+            f"{self.search.summary()}. In whole scans it scored up to {self.candidates:,} "
+            "candidate spots, with the threshold that maximised F1 in inner folds of patients."
         )
 
     def find_weights(self, runtime: Runtime) -> None:
@@ -82,7 +83,7 @@ class VggElm(MaskRecipe):
         def fit_on(kept: Tensor) -> State:
             return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
 
-        held_out = {}
+        held_out: dict[int, Tensor] = {}
         for held in inner_parts(training):
             if not held[owners].all():
                 blind = fit_on(~held[owners])

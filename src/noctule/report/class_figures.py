@@ -88,8 +88,9 @@ class ClassPictures:
             yield Gallery(
                 "Likely label errors",
                 self._pictures(suspects[:MOST_PICTURES], heat=False),
-                f"The model gave these scans' labels under 5%. Check them; metrics.json lists all "
-                f"{len(suspects)}. Removing them without an independent check would inflate the result.",
+                "The model gave these scans' labels under 5%. Check them; metrics.json lists all "
+                f"{len(suspects)}. Removing them without an independent check would inflate the "
+                "result.",
             )
         wrong = np.setdiff1d(
             np.flatnonzero(self.predicted != self.labels), suspects[:MOST_PICTURES]

@@ -23,7 +23,8 @@ def headline(metrics: Metrics) -> list[str]:
         rest = " No other difference does." * (len(clear) < len(metrics["differences"]))
         verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
     return [
-        f"{title} was highest with {best['name']}: {in_words(best['cross_validation'][key], FORMS.get(key, '{:.2f}'))}.",
+        f"{title} was highest with {best['name']}: "
+        f"{in_words(best['cross_validation'][key], FORMS.get(key, '{:.2f}'))}.",
         verdict,
     ]
 
@@ -31,7 +32,10 @@ def headline(metrics: Metrics) -> list[str]:
 def doubts(metrics: Metrics) -> Iterator[str]:
     """The winner's curse."""
     if len(metrics["recipes"]) > 2:
-        yield "The highest of several scores is optimistic. Confirm the recipe you choose on other patients."
+        yield (
+            "The highest of several scores is optimistic. Confirm the recipe you choose on other "
+            "patients."
+        )
 
 
 def tables(metrics: Metrics) -> Iterator[Table]:
@@ -58,8 +62,9 @@ def tables(metrics: Metrics) -> Iterator[Table]:
         "Recipes on identical folds",
         ["Recipe", metrics["measure"]["title"], "Against", "Difference", "Verdict", "Seconds"],
         rows,
-        "The differences' intervals allow for the variation between training sets and for the number "
-        "of comparisons. A recipe that reuses an earlier one's features or networks takes less time.",
+        "The differences' intervals allow for the variation between training sets and for the "
+        "number of comparisons. A recipe that reuses an earlier one's features or networks takes "
+        "less time.",
     )
 
 

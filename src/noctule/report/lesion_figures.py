@@ -35,7 +35,7 @@ def galleries(reviewed: Sequence[Reviewed], *, in_pixels: bool) -> Iterator[Gall
         ).argmax()
         title = f"{score.found} of {score.lesions} found, {score.false} false"
         found["Each scan's busiest slice"].append(
-            Picture(_draw(frame, marks, [busiest]), title, scan.case.path)
+            Picture(_draw(frame, marks, [int(busiest)]), title, scan.case.path)
         )
         missed = [
             reference.voxels[reference.numbers == n]

@@ -33,7 +33,8 @@ def headline(metrics: Metrics) -> list[str]:
     section, key = leading(metrics), metrics["measure"]
     name = "lesion F1" if key == "f1" else "mean Dice"
     found = (
-        f"It found {with_interval(section['sensitivity'])} of {count(section['lesions'], 'lesion')}, with "
+        f"It found {with_interval(section['sensitivity'])} of "
+        f"{count(section['lesions'], 'lesion')}, with "
         f"{with_interval(section['false_positives_per_scan'], '{:.1f}')} false positives a scan."
     )
     other = other_section(metrics, key, "{:.2f}")
@@ -48,11 +49,19 @@ def doubts(metrics: Metrics) -> Iterator[str]:
     """What the figures themselves warn of."""
     section = leading(metrics)
     if metrics["in_pixels"]:
-        yield "No pixel size is known, so every size counts one pixel as 1 mm. Add a column pixel_mm."
+        yield (
+            "No pixel size is known, so every size counts one pixel as 1 mm. Add a column pixel_mm."
+        )
     if (kept := section["candidate_sensitivity"]["value"]) is not None and kept < 0.8:
-        yield f"The candidate stage kept only {kept:.0%} of the lesions. Check the settings `polarity` and the recipe."
+        yield (
+            f"The candidate stage kept only {kept:.0%} of the lesions. Check the settings "
+            "`polarity` and the recipe."
+        )
     if section["precision"]["value"] is None:
-        yield "Nothing was detected. The column `stages` in predictions.csv says how many candidates each stage left."
+        yield (
+            "Nothing was detected. The column `stages` in predictions.csv says how many "
+            "candidates each stage left."
+        )
 
 
 def tables(metrics: Metrics) -> Iterator[Table]:

@@ -13,8 +13,9 @@ def methods_blocks(metrics: Mapping[str, Any]) -> Iterator[Block]:
     patients = f" of {count(audit['patients'], 'patient')}" if audit["patients_from"] else ""
     classes = ", ".join(f"{name}: {number:,}" for name, number in audit["classes"].items())
     sentences = [
-        f"We analysed {count(audit['images'], 'scan')}{patients}{f' ({classes})' if classes else ''} "
-        f"with Noctule {versions.pop('noctule')}.",
+        "We analysed "
+        f"{count(audit['images'], 'scan')}{patients}{f' ({classes})' if classes else ''} with "
+        f"Noctule {versions.pop('noctule')}.",
         *metrics["methods"],
         _validation(metrics),
         "95% intervals are percentile intervals of 2,000 resamples of patients, widened for small "
@@ -52,5 +53,8 @@ def _validation(metrics: Mapping[str, Any]) -> str:
             f" {count(extra, 'extra scan')} joined the training of each fold and were not scored."
         )
     if "test" in metrics:
-        text += f" It alone scored the test set, less {count(len(audit['test_overlap']), 'scan')} with a copy or a patient in training."
+        text += (
+            f" It alone scored the test set, less {count(len(audit['test_overlap']), 'scan')} "
+            "with a copy or a patient in training."
+        )
     return text

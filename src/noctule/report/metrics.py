@@ -34,9 +34,15 @@ def on_whom(metrics: Metrics) -> str:
 def other_section(metrics: Metrics, key: str, form: str) -> str | None:
     """A sentence on the same figure in the test set, or in the model's own cross-validation."""
     if "external" in metrics:
-        return f"Cross-validation in training had given {in_words(metrics['cross_validation'][key], form)}."
+        return (
+            "Cross-validation in training had given "
+            f"{in_words(metrics['cross_validation'][key], form)}."
+        )
     if test := metrics.get("test"):
-        return f"On the separate test set ({count(test['count'], 'scan')}) it was {in_words(test[key], form)}."
+        return (
+            f"On the separate test set ({count(test['count'], 'scan')}) it was "
+            f"{in_words(test[key], form)}."
+        )
     return None
 
 

@@ -27,7 +27,8 @@ def summary_page(metrics: Mapping[str, Any]) -> Page:
     doubts = [*metrics["notices"], *writer.doubts(metrics), *audit_doubts(audit)]
     if audit["patients"] < FEW_PATIENTS:
         doubts.append(
-            f"With only {count(audit['patients'], 'patient')}, read the intervals rather than the figures."
+            f"With only {count(audit['patients'], 'patient')}, read the intervals rather than the "
+            "figures."
         )
     if len(doubts) > MOST_DOUBTS:
         doubts[MOST_DOUBTS:] = [

@@ -95,8 +95,9 @@ def load(path: PathLike | Model) -> Model:
         facts = bundle.facts
         if facts["format_version"] > FORMAT_VERSION:
             raise InputError(
-                f"{file} has format {facts['format_version']}, from Noctule {facts['noctule_version']}. "
-                f"This version reads up to format {FORMAT_VERSION}: upgrade Noctule."
+                f"{file} has format {facts['format_version']}, from Noctule "
+                f"{facts['noctule_version']}. This version reads up to format {FORMAT_VERSION}: "
+                "upgrade Noctule."
             )
         backbones = [WeightsIdentity(**identity) for identity in facts["backbones"]]
         return Model(

@@ -35,7 +35,7 @@ IMPLIED_SYNTAX = {
 def open_dataset(path: Path, **options: Any) -> Dataset:
     """Parse a DICOM file, also one without a preamble. `options` go to `dcmread`."""
     with (gzip.open if is_gzipped(path) else open)(path, "rb") as stream:
-        dataset = pydicom.dcmread(stream, force=True, **options)  # type: ignore[arg-type]
+        dataset = pydicom.dcmread(stream, force=True, **options)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = IMPLIED_SYNTAX[bool(implicit), bool(little)]

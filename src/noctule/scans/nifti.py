@@ -24,7 +24,7 @@ def read_nifti(path: Path) -> Scan:
             return _as_scan(nibabel.load(path, mmap=False))
         stream.seek(0)
         version = nibabel.Nifti2Image if head[4:7] == b"n+2" else nibabel.Nifti1Image
-        return _as_scan(version.from_stream(stream))  # type: ignore[arg-type]
+        return _as_scan(version.from_stream(stream))
 
 
 def _as_scan(image: Any) -> Scan:

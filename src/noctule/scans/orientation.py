@@ -31,21 +31,21 @@ class Turn:
     flipped: tuple[bool, ...]
     shape: tuple[int, ...]
 
+    @property
+    def _reversed(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(3) if self.flipped[axis])
+
     def apply(self, array: Array) -> Array:
         """The view of an array of `shape`, which may have a further axis of channels."""
         array = array[:, :, None] if len(self.shape) == 2 else array
         return np.flip(
             array.transpose(*self.axes, *range(3, array.ndim)),
-            np.flatnonzero(self.flipped).tolist(),
+            self._reversed,
         )
 
     def undo(self, view: Array) -> Array:
         """A (slices, rows, columns) array in the scan's own order."""
-        return (
-            np.flip(view, np.flatnonzero(self.flipped).tolist())
-            .transpose(np.argsort(self.axes))
-            .reshape(self.shape)
-        )
+        return np.flip(view, self._reversed).transpose(np.argsort(self.axes)).reshape(self.shape)
 
     def indices(self, points: Array) -> Array:
         """The scan's own (i, j, k) of (n, 3) points in the view."""

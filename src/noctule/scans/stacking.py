@@ -39,7 +39,7 @@ def stack_planes(
     orientations = np.array([plane.orientation for plane in planes])
     turned = abs(orientations - orientations[0]).max(axis=1) > 0.01
     if turned.any():
-        other = planes[turned.argmax()].name
+        other = planes[int(turned.argmax())].name
         raise InputError(f"it has mixed orientations: {planes[0].name} and {other}. {ADVICE}")
     along_row, along_column = orientations[0].reshape(2, 3)
     normal = np.cross(along_row, along_column)
@@ -65,13 +65,13 @@ def stack_planes(
 
 def _require_even(steps: Array, names: Sequence[str]) -> None:
     if steps.min() < 0.01:
-        at = steps.argmin()
+        at = int(steps.argmin())
         raise InputError(
             f"it has a repeated position: {names[at]} and {names[at + 1]}. "
             "Remove the copy, or put each echo or time point in a folder of its own"
         )
     usual = np.quantile(steps, 0.5, method="lower")
-    at = abs(steps - usual).argmax()
+    at = int(abs(steps - usual).argmax())
     if abs(steps[at] - usual) > 0.1 * usual:
         raise InputError(
             f"it has a gap or uneven steps: {steps[at]:.3g} mm between {names[at]} and "

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -48,8 +49,9 @@ class ViewSettings(Settings):
             dimensions == 3
         )
         return (
-            f"Each scan was {slabs}scaled by its own 0.5th and 99.5th percentiles (any CT by fixed "
-            f"Hounsfield windows){', trimmed of empty margins' * self.trim} and resized to {self.size} x {self.size} pixels."
+            f"Each scan was {slabs}scaled by its own 0.5th and 99.5th percentiles (any CT by "
+            f"fixed Hounsfield windows){', trimmed of empty margins' * self.trim} and resized to "
+            f"{self.size} x {self.size} pixels."
         )
 
 
@@ -77,7 +79,7 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
         thickness = scan.spacing[axis] if scan.spacing else settings.slice_mm
         per_slab = max(settings.slice_mm / thickness, len(values) / settings.most_slices, 1)
         edges = np.linspace(0, len(values), max(1, round(len(values) / per_slab)) + 1).round()
-        slabs = [slice(int(a), int(b)) for a, b in zip(edges[:-1], edges[1:], strict=True)]
+        slabs = [slice(int(a), int(b)) for a, b in pairwise(edges)]
         # Averaged rather than skipped, so that no finding falls between two samples.
         values = np.stack([values[slab].mean(axis=0) for slab in slabs])
         indices = np.array([indices[(slab.start + slab.stop) // 2] for slab in slabs])

@@ -30,4 +30,4 @@ class ParticleSwarm(Optimizer):
         self.particles = self.particles + self.velocities
         # Bouncing keeps the swarm from settling on a wall.
         self.velocities[abs(self.particles - 0.5) > 0.5] *= -1
-        return self.particles
+        return np.asarray(self.particles)

@@ -19,7 +19,9 @@ from noctule.studies.study import Answer, Predictor, Row, failure, identify, out
 
 
 class ClassPredictor(Predictor):
-    """With `sensitivity`, `predicted` is `positive` wherever its probability reaches a threshold."""
+    """With `sensitivity`, `predicted` is `positive` wherever its probability reaches a
+    threshold.
+    """
 
     def __init__(
         self,

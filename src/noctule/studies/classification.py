@@ -88,7 +88,8 @@ class ClassificationStudy(Study):
         require_enough_patients(self.cohort, folds)
         if len(self.labels) > MOST_SCANS:
             raise InputError(
-                f"There are {len(self.labels):,} scans; training takes up to {MOST_SCANS:,}. Use a sample."
+                f"There are {len(self.labels):,} scans; training takes up to {MOST_SCANS:,}. Use "
+                "a sample."
             )
         return self.labels
 
@@ -100,7 +101,9 @@ class ClassificationStudy(Study):
 
     def describe(self, cache: FeatureCache | None, progress: Progress) -> None:
         sources = [case.source for case in self.cohort.cases]
-        results = replace(self.extractor, cache=cache).extract(sources, self.runtime.map)
+        results = replace(self.extractor, cache=cache, whole_batches=True).extract(
+            sources, self.runtime.map
+        )
         self.described = list(tracked(required(results), "Features", len(sources), progress))
 
     def expected_seconds(self, fold: Fold) -> float | None:
@@ -253,7 +256,7 @@ class ClassificationStudy(Study):
 
         def mean(values: Array) -> Array:
             sums = np.zeros((len(values), len(first), values.shape[2]))
-            np.add.at(sums, (slice(None), patient), values)
+            np.add.at(sums.swapaxes(0, 1), patient, values.swapaxes(0, 1))
             return np.asarray(sums / np.bincount(patient)[:, None])
 
         predicted = mean(np.stack([each.balanced.numpy() for each in repeats])).argmax(2)
@@ -267,4 +270,4 @@ def likely_label_errors(scored: Scored) -> Array:
     """Rows whose own label was given under 5% while held out, the least likely first."""
     own = scored.probabilities.mean(0)[np.arange(len(scored.labels)), scored.labels]
     wrong = (scored.predicted != scored.labels).all(0) & (own < 0.05)
-    return np.flatnonzero(wrong)[own[wrong].argsort()]
+    return np.asarray(np.flatnonzero(wrong)[own[wrong].argsort()])

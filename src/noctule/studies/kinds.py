@@ -67,7 +67,9 @@ def make_predictor(
 def choose_recipe(
     cohort: Cohort, design: Mapping[str, Any]
 ) -> tuple[str, dict[str, str], list[str]]:
-    """The recipe for a cohort when the user names none, its changed settings, and what to tell them."""
+    """The recipe for a cohort when the user names none, its changed settings, and what to tell
+    them.
+    """
     if not any(case.mask for case in cohort.cases):
         return "default", {}, []
     if cohort.classes:
@@ -75,7 +77,8 @@ def choose_recipe(
             "The sheet has both labels and masks. Name a recipe: --recipe default classifies, and "
             "--recipe microbleeds or --recipe ms-lesions finds lesions."
         )
-    # Every fold must make the same choice from its own training rows, or held-out ones would have had a say.
+    # Every fold must make the same choice from its own training rows, or held-out ones would have
+    # had a say.
     plan = plan_folds(cohort, lesion_strata(cohort), **design)
     choices = {
         _suited(cohort, fold.train) for fold in plan if lesion_strata(cohort)[fold.train].any()
@@ -85,7 +88,8 @@ def choose_recipe(
             f"--recipe {name} --set polarity={polarity}" for name, polarity in sorted(choices)
         )
         raise InputError(
-            f"The lesions differ too much between patients to choose a recipe for you. Add {options}."
+            "The lesions differ too much between patients to choose a recipe for you. Add "
+            f"{options}."
         )
     name, polarity = choices.pop() if choices else ("microbleeds", "dark")
     size = "nearly all within 10 mm" if name == "microbleeds" else "of many sizes"

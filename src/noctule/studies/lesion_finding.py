@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
@@ -40,8 +41,8 @@ from noctule.studies.study import Headline, Outcome, Row, Study, identify, secti
 
 SMALL_MM = 10.0  # the usual upper size of a microbleed
 MATCHING = (
-    "Reference lesions were 26-connected. A detection within 3 mm of a lesion found the nearest; further "
-    "hits on it were ignored, and any other detection was a false positive."
+    "Reference lesions were 26-connected. A detection within 3 mm of a lesion found the nearest; "
+    "further hits on it were ignored, and any other detection was a false positive."
 )
 
 
@@ -96,7 +97,8 @@ class LesionStudy(Study):
     def require_trainable(self, plan: list[Fold]) -> None:
         if not all(lesion_strata(self.cohort)[fold.train].any() for fold in plan):
             raise InputError(
-                "Lesions are marked in fewer than two patients or folds, so some fold has none to learn from. Add scans with lesions."
+                "Lesions are marked in fewer than two patients or folds, so some fold has none "
+                "to learn from. Add scans with lesions."
             )
 
     def workers(self) -> int:
@@ -126,7 +128,8 @@ class LesionStudy(Study):
         )
 
     def apply(self, model: Bundle, rows: Array) -> Bundle:
-        state, arrays, facts = part(model.arrays, "recipe", self.runtime.hardware.device), {}, []
+        state, facts = part(model.arrays, "recipe", self.runtime.hardware.device), []
+        arrays: dict[str, Tensor] = {}
         for row in rows.tolist():
             case, described = self.cohort.cases[row], self.described[row]
             scan, frame, reference = open_marked(case, in_pixels=self.in_pixels)
@@ -142,7 +145,7 @@ class LesionStudy(Study):
                 "matches": reference.match(findings.points),
                 "points": findings.points,
                 "outlined": np.argwhere(findings.mask).astype(np.int16),
-                "file": np.frombuffer(*answer.files.values(), np.uint8),
+                "file": np.frombuffer(b"".join(answer.files.values()), np.uint8),
             }
             arrays |= nest(
                 **{f"held/{row}": {name: torch.tensor(array) for name, array in kept.items()}}

@@ -1,8 +1,9 @@
 """Finding lesions in one scan, and turning them into rows and files on the scan's own grid."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +38,8 @@ def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
     if spacing is None and not in_pixels:
         raise UnreadableError(
             case.source.path,
-            "its pixel size is unknown, and lesions are judged in mm. Give it in a column pixel_mm or with --pixel-mm",
+            "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
+            "pixel_mm or with --pixel-mm",
         )
     if scan.pixels.size > MOST_VOXELS:
         raise UnreadableError(
@@ -127,7 +129,7 @@ class _Finder:
     recipe: MaskRecipe
     state: State
     runtime: Runtime
-    facts: Row
+    facts: Mapping[str, Any]
     box: Sequence[slice] | None
 
     def __call__(self, task: tuple[int, Case]) -> Answer:

@@ -180,7 +180,8 @@ def _compared(
             for entry in entries[1:]
         ],
         "methods": [
-            f"We compared {len(entries)} recipes on identical folds; each one's own report gives its method."
+            f"We compared {len(entries)} recipes on identical folds; each one's own report gives "
+            "its method."
         ],
         "citations": list(
             dict.fromkeys(citation for run in runs.values() for citation in run["citations"])

@@ -57,7 +57,10 @@ def evaluate(
         study.describe(cache, progress)
     fold = Fold(FINAL, "external", np.flatnonzero(seen), np.flatnonzero(~seen), 0)
     outcome = study.conclude([fold], [study.apply(loaded.learnt, fold.held)], 0)
-    left_out = f"Left out because the model was trained on them, a copy or their patient: {count(len(fold.train), 'scan')}."
+    left_out = (
+        "Left out because the model was trained on them, a copy or their patient: "
+        f"{count(len(fold.train), 'scan')}."
+    )
     options = {"out": out, "same_patients": same_patients, "positive": positive, **layout}
     metrics = {
         "title": f"{title_of(data)}: external validation",
@@ -93,11 +96,12 @@ def _seen(model: Model, cohort: Cohort, same_patients: bool | None) -> Array:
     pictured, named = recognise(fingerprints, cohort)
     seen = np.isin(cohort.groups, cohort.groups[pictured])
     if same_patients is None and (doubtful := named & ~seen).any():
-        ids = sorted({cohort.cases[row].patient for row in np.flatnonzero(doubtful)})
+        ids = sorted({cohort.cases[row].patient for row in np.flatnonzero(doubtful).tolist()})
         raise InputError(
-            f"The model was trained on patients with the same ids as {len(ids)} here ({', '.join(ids[:5])}"
-            f"{', ...' * (len(ids) > 5)}), but on none of their images. Ids recur between hospitals. Add "
-            "--same-patients if these are the same people, to leave them out, or --no-same-patients if not."
+            f"The model was trained on patients with the same ids as {len(ids)} here "
+            f"({', '.join(ids[:5])}{', ...' * (len(ids) > 5)}), but on none of their images. Ids "
+            "recur between hospitals. Add --same-patients if these are the same people, to leave "
+            "them out, or --no-same-patients if not."
         )
     seen |= np.isin(cohort.groups, cohort.groups[named & bool(same_patients)])
     if seen.all():

@@ -25,7 +25,7 @@ class Design(Settings):
 
 def command_line(command: str, arguments: Iterable[PathLike], options: Mapping[str, Any]) -> str:
     """A shell command in which every value is quoted."""
-    words = ["noctule", command, *map(os.fspath, arguments)]
+    words = ["noctule", command, *(os.fspath(each) for each in arguments)]
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, Mapping):

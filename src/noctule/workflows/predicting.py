@@ -54,9 +54,13 @@ class Predicted:
         doubts = [f"{row['path']}: {row['error']}" for row in self.failed]
         if unfamiliar := sum(row.get("unfamiliar", 0) for row in done):
             doubts.append(
-                f"Unlike anything in training, so not to be trusted: {unfamiliar:,} of the scans (column `unfamiliar`)."
+                f"Unlike anything in training, so not to be trusted: {unfamiliar:,} of the scans "
+                "(column `unfamiliar`)."
             )
-        headline = f"Predicted {len(done):,} of {len(self.predictions):,} scans: {self.folder / 'predictions.csv'}"
+        headline = (
+            f"Predicted {len(done):,} of {len(self.predictions):,} scans: "
+            f"{self.folder / 'predictions.csv'}"
+        )
         return Page(
             "Predictions",
             [headline],

@@ -55,7 +55,9 @@ def provenance(cohort: Cohort, hardware: Hardware) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "audit": asdict(audit_cohort(cohort)),
-        "hardware": f"{hardware.device.type.upper()} in {str(hardware.dtype).removeprefix('torch.')}",
+        "hardware": (
+            f"{hardware.device.type.upper()} in {str(hardware.dtype).removeprefix('torch.')}"
+        ),
         "versions": {"noctule": VERSION, "Python": platform.python_version(), **versions},
     }
 

@@ -65,7 +65,8 @@ def train(
     )
     folder = OutputFolder(Path(out).expanduser(), "train", overwrite)
     folder.require_free()
-    chosen, notices = None if recipe is None else load_recipe(recipe, set), []
+    chosen = None if recipe is None else load_recipe(recipe, set)
+    notices: list[str] = []
     with connect(scheduler) as cluster:
         cohort = load_cohort(data, layout, progress)
         cohort.require_readable()

@@ -6,7 +6,9 @@ from noctule.foundation.aliases import Array
 
 
 def sfta(image: Array, thresholds: int = 8) -> Array:
-    """Area, mean grey and border dimension of two binary images for each threshold of a uint8 image."""
+    """Area, mean grey and border dimension of two binary images for each threshold of a uint8
+    image.
+    """
     lows = np.array(
         otsu_thresholds(np.bincount(image.ravel(), minlength=256), thresholds), np.uint8
     )
@@ -19,7 +21,8 @@ def sfta(image: Array, thresholds: int = 8) -> Array:
 
 def otsu_thresholds(histogram: Array, count: int) -> list[int]:
     """Split the grey range, and then each part in turn, where the variance between is largest."""
-    parts, found = [(0, len(histogram))], []
+    parts = [(0, len(histogram))]
+    found: list[int] = []
     for start, end in parts:
         if len(found) == count:
             break
