@@ -67,7 +67,7 @@ class Targets:
 
     def squared_error(self, scores: Tensor) -> Tensor:
         """The weighted mean for (..., rows, classes)."""
-        errors = torch.sub(scores, self.values).square().sum(-1)
+        errors: Tensor = torch.sub(scores, self.values).square().sum(-1)
         return errors @ self.weights / self.weights.sum()
 
     def best_gain(self, scores: Tensor) -> tuple[float, float]:
