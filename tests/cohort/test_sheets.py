@@ -61,6 +61,7 @@ def read(folder, content, **layout):
         CLEAN.replace(",", " , "),
         CLEAN.replace("c.png,NA", "c.png, na "),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("c.png,NA", "c.png,NA.\0"),
     ],
 )
 def test_sheets_as_people_save_them(folder, content):

@@ -1,6 +1,7 @@
 """The `noctule` command: arguments, progress bars and exit status. Only this layer prints."""
 
 import errno
+import io
 import os
 import sys
 import warnings
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(argv))
     from noctule.cli import commands
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a console may lack a label's letters
     try:
         with warnings.catch_warnings():
             # Libraries remark on every quirk of a file; what matters becomes an error or a finding.

@@ -47,8 +47,8 @@ class Case:
 
 
 def spelling_key(text: str) -> str:
-    """Equal for texts that differ only in case, spaces, Unicode form or a number's '.0'."""
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Equal for texts that differ only in case, spaces, Unicode form, a full stop or a '.0'."""
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", folded)
 
 

@@ -14,6 +14,7 @@ from noctule.foundation.errors import InputError, listing
 from noctule.scans.finding import Source
 
 TITLE_ROWS = 50
+NOT_GIVEN = ("", "na", "nan", "none", "null")
 ERROR_CELLS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 
 
@@ -115,7 +116,7 @@ def _faults(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Ite
         for role in sheet.columns.keys() & table.keys():
             cell, place = table[role][row], f"row {line}, {sheet.header[sheet.columns[role]]}"
             if role == "pixel_mm":
-                if cell and _millimetres(cell) is None:
+                if heading_key(cell) not in NOT_GIVEN and _millimetres(cell) is None:
                     yield f"{place}: {cell!r} is no size. Give millimetres, such as 0.5"
             elif not cell or cell in ERROR_CELLS:
                 if labelled or role == "path":

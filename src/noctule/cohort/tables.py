@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
 MOST_BYTES = 200_000_000
 MOST_ROWS = 500_000
 MOST_CELLS = 20_000_000
+INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\0\x1a\u200b\u200e\u202a\u202c\ufeff]")
 
 Row = tuple[int, list[str]]
 """A row's number as an editor shows it, and its cells."""
@@ -86,7 +88,8 @@ def _as_text(cell: object) -> str:
 
 
 def _tidy(cell: str) -> str:
-    return cell.replace("\ufeff", "").replace("\u200b", "").replace("\x1a", "").strip()
+    """Without outer spaces, and without what cannot be seen: marks, padding and colour codes."""
+    return INVISIBLE.sub("", cell).strip()
 
 
 def _require_within(path: Path, size: int, limit: int, unit: str) -> None:
