@@ -38,6 +38,8 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
     name, from_file = os.fspath(source), {}
     if name.lower().endswith(".toml"):
         from_file = _read_file(Path(name))
+        if not from_file:
+            raise InputError(f"The recipe {name} is empty. Start from `noctule recipes default`.")
         name = str(from_file.pop("recipe", "default"))
     values = tomllib.loads(recipe_text(name))
     for key, value in (pair for each in (from_file, *changes) for pair in _pairs(each)):

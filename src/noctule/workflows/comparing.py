@@ -123,11 +123,16 @@ def compare(
     return Result(folder.path, metrics)
 
 
+def load_variant(name: str, changes: Changes, *last: Changes) -> Recipe:
+    """The recipe of `NAME:KEY=VALUE,...`, whose own settings override `changes`."""
+    source, *variant = re.split(r":(?=[\w.-]+=)", name, maxsplit=1)
+    own = re.split(r",\s*(?=[\w.-]+=)", variant[0]) if variant else []
+    return load_recipe(source, changes, own, *last)
+
+
 def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator[Entry]:
     for name in named:
-        source, *variant = re.split(r":(?=[\w.-]+=)", name, maxsplit=1)
-        own = re.split(r",\s*(?=[\w.-]+=)", variant[0]) if variant else []
-        recipe = load_recipe(source, changes, own)
+        recipe = load_variant(name, changes)
         yield Entry(name, recipe, named[0])
         searches = [
             key
@@ -137,8 +142,8 @@ def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator
         for optimizer, title in (
             (("none", "no search"), ("random", "random search")) if controls and searches else ()
         ):
-            control = load_recipe(
-                source, changes, own, {f"{key}.optimizer": optimizer for key in searches}
+            control = load_variant(
+                name, changes, {f"{key}.optimizer": optimizer for key in searches}
             )
             yield Entry(f"{name}, {title}", control, name)
 
