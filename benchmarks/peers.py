@@ -18,7 +18,7 @@ def fitness(rows, features):
     from intelelm import MhaElmClassifier
 
     x, y = problems.tabular(rows, features)
-    seconds, evaluate = [], MhaElmClassifier.fitness_function
+    seconds, evaluate = [], MhaElmClassifier.objective_function
 
     def timed(self, solution=None):
         if len(seconds) == (20 if rows < 1000 else 3):
@@ -28,7 +28,7 @@ def fitness(rows, features):
         seconds.append(time.perf_counter() - started)
         return value
 
-    MhaElmClassifier.fitness_function = timed
+    MhaElmClassifier.objective_function = timed
     with contextlib.suppress(StopIteration):
         MhaElmClassifier(
             (500,), "sigmoid", "AS", "BaseGA", {"epoch": 2, "pop_size": 20}, seed=0
@@ -59,11 +59,13 @@ def niapy(name):
 
 
 def mealpy(name):
-    from mealpy import FloatVar, get_optimizer_by_name
+    from mealpy import FloatVar, get_all_optimizers
+
+    kind = get_all_optimizers()[name]
 
     def run(cost, seed):
         bounds = FloatVar([-BOUND] * DIMENSIONS, [BOUND] * DIMENSIONS)
-        optimizer = get_optimizer_by_name(name)(epoch=BUDGET // POPULATION, pop_size=POPULATION)
+        optimizer = kind(epoch=BUDGET // POPULATION, pop_size=POPULATION)
         problem = {"obj_func": cost, "bounds": bounds, "minmax": "min", "log_to": None}
         return optimizer.solve(
             problem, termination={"max_fe": BUDGET}, seed=seed

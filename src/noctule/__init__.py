@@ -9,13 +9,9 @@ from typing import TYPE_CHECKING, Any
 from noctule.foundation.version import VERSION
 
 if TYPE_CHECKING:
-    from noctule.estimators.classifiers import (
-        ELMClassifier,
-        KernelELMClassifier,
-        SwarmELMClassifier,
-        TunedKernelELMClassifier,
-    )
-    from noctule.estimators.selector import SwarmFeatureSelector
+    from noctule.estimators.scikit.hidden import ELMClassifier, SwarmELMClassifier
+    from noctule.estimators.scikit.kernel import KernelELMClassifier, TunedKernelELMClassifier
+    from noctule.estimators.scikit.selector import SwarmFeatureSelector
     from noctule.foundation.errors import InputError
     from noctule.runs.model import Model, load
     from noctule.scans.reading import read_scan
@@ -52,10 +48,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    "estimators.classifiers": (
-        "ELMClassifier KernelELMClassifier SwarmELMClassifier TunedKernelELMClassifier"
-    ),
-    "estimators.selector": "SwarmFeatureSelector",
+    "estimators.scikit.hidden": "ELMClassifier SwarmELMClassifier",
+    "estimators.scikit.kernel": "KernelELMClassifier TunedKernelELMClassifier",
+    "estimators.scikit.selector": "SwarmFeatureSelector",
     "foundation.errors": "InputError",
     "runs.model": "Model load",
     "scans.reading": "read_scan",

@@ -55,8 +55,8 @@ class _Log:
             print(stage + "..." * bool(total), file=sys.stderr)
         elif now - self.last_line > LOG_INTERVAL and self.first < done < total:
             self.last_line = now
-            left = (now - self.started) * (total - done) / (done - self.first)
+            left = round((now - self.started) * (total - done) / (done - self.first))
             print(
-                f"{stage}: {done / total:.0%}, about {left // 60:.0f} min {left % 60:.0f} s left",
+                f"{stage}: {done / total:.0%}, about {left // 60} min {left % 60} s left",
                 file=sys.stderr,
             )

@@ -1,3 +1,1 @@
-"""ELMs joined with searches: plain functions for the recipes, and scikit-learn estimators
-on them.
-"""
+"""ELMs joined with searches, as plain functions for the recipes and the estimators."""

@@ -11,7 +11,7 @@ from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame
 from noctule.report.blocks import Gallery, Picture
 from noctule.scans.drawing import encode_picture
-from noctule.studies.lesion_finding import Reviewed, open_marked
+from noctule.studies.held_scan import HeldScan, open_marked
 
 MOST_SCANS = 12
 MOST_PICTURES = 18
@@ -20,7 +20,7 @@ SIDE = 224
 REFERENCE, PREDICTED = (60, 230, 120), (255, 130, 40)
 
 
-def galleries(reviewed: Sequence[Reviewed], *, in_pixels: bool) -> Iterator[Gallery]:
+def galleries(reviewed: Sequence[HeldScan], *, in_pixels: bool) -> Iterator[Gallery]:
     """Of scans sorted from worst to best, a dozen across that range."""
     chosen = [
         reviewed[i]

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
 from noctule.evaluation.folds import FINAL, Fold
-from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
+from noctule.evaluation.lesion_metrics import ScoredScans
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
 from noctule.features.describer import Features
@@ -22,22 +21,17 @@ from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, tracked
 from noctule.foundation.workers import workers_within
-from noctule.lesions.frame import Frame
-from noctule.lesions.matching import Reference
 from noctule.networks.runtime import Runtime
 from noctule.recipes.mask_recipe import MaskRecipe
 from noctule.recipes.recipe import Training
-from noctule.scans.masks import read_mask
 from noctule.scans.reading import reading_workers
-from noctule.scans.scan import Scan
+from noctule.studies.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
 from noctule.studies.lesion_prediction import (
     LESION_COLUMNS,
     SCAN_COLUMNS,
     WORKING_COPIES,
-    lesion_answer,
-    open_frame,
 )
-from noctule.studies.study import Headline, Outcome, Row, Study, identify, sections, subgroups
+from noctule.studies.study import Headline, Outcome, Row, Study, sections, subgroups
 
 SMALL_MM = 10.0  # the usual upper size of a microbleed
 MATCHING = (
@@ -47,29 +41,12 @@ MATCHING = (
 
 
 @dataclass(frozen=True, eq=False)
-class Reviewed:
-    """A held-out scan, with what the report needs to draw it. Voxels are in its frame."""
-
-    case: Case
-    score: ScanScore
-    points: Array
-    outlined: Array
-
-
-@dataclass(frozen=True, eq=False)
 class LesionEvidence:
     """The headline section's scans: all repeats in `scored`, the first in `reviewed`."""
 
     scored: ScoredScans
-    reviewed: Sequence[Reviewed]
+    reviewed: Sequence[HeldScan]
     in_pixels: bool
-
-
-def open_marked(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame, Reference]:
-    """A case's scan, its frame, and its lesions in that frame."""
-    assert case.mask is not None
-    scan, frame = open_frame(case, in_pixels=in_pixels)
-    return scan, frame, Reference.of(frame.turn.apply(read_mask(case.mask, scan)), frame.spacing)
 
 
 def are_small(cohort: Cohort, rows: Sequence[int] | Array) -> bool:
@@ -128,38 +105,15 @@ class LesionStudy(Study):
         )
 
     def apply(self, model: Bundle, rows: Array) -> Bundle:
-        state, facts = part(model.arrays, "recipe", self.runtime.hardware.device), []
-        arrays: dict[str, Tensor] = {}
-        for row in rows.tolist():
-            case, described = self.cohort.cases[row], self.described[row]
-            scan, frame, reference = open_marked(case, in_pixels=self.in_pixels)
-            findings = self.recipe.detect(state, described, frame)
-            answer, voxel = (
-                lesion_answer(row, case, scan, frame, findings),
-                float(frame.spacing.prod()),
+        state = part(model.arrays, "recipe", self.runtime.hardware.device)
+        packed = {
+            f"held/{row}": HeldScan.pack(
+                self.recipe, state, row, self.cohort.cases[row], self.described[row], self.in_pixels
             )
-            patches = self.recipe.patch_counts(state, described)
-            kept = {
-                "scores": findings.scores,
-                "detected": findings.detected,
-                "matches": reference.match(findings.points),
-                "points": findings.points,
-                "outlined": np.argwhere(findings.mask).astype(np.int16),
-                "file": np.frombuffer(b"".join(answer.files.values()), np.uint8),
-            }
-            arrays |= nest(
-                **{f"held/{row}": {name: torch.tensor(array) for name, array in kept.items()}}
-            )
-            counts = {
-                "lesions": reference.count,
-                "kept": int(described["matches"].unique().count_nonzero()),
-                "volume": len(kept["outlined"]) * voxel,
-                "true_volume": len(reference.voxels) * voxel,
-                "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()) * voxel,
-                "patches": None if patches is None else patches.tolist(),
-            }
-            facts.append({"counts": counts, "tables": answer.tables})
-        return Bundle(arrays, {"held": facts})
+            for row in rows.tolist()
+        }
+        arrays = nest(**{name: each.arrays for name, each in packed.items()})
+        return Bundle(arrays, {"held": [each.facts for each in packed.values()]})
 
     def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
         key = "f1" if are_small(self.cohort, range(len(self.cohort.cases))) else "dice"
@@ -169,100 +123,63 @@ class LesionStudy(Study):
             "in_pixels": self.in_pixels,
             "methods": [self.recipe.summary(), MATCHING],
         }
-        tables: dict[str, list[Row]] = {"predictions.csv": [], "lesions.csv": []}
-        files, evidence = {}, []
-        for name, folds in sections(plan, results).items():
-            held = [
-                (fold, row, part(result.arrays, f"held/{row}"), facts)
-                for fold, result in folds
-                for row, facts in zip(fold.held, result.facts["held"], strict=True)
-            ]
-            held.sort(key=lambda each: (each[0].repeat, each[1]))
-            reviewed = []
-            for fold, row, arrays, facts in held:
-                case, (summary,) = self.cohort.cases[row], facts["tables"]["predictions.csv"]
-                values = {name: array.numpy() for name, array in arrays.items()}
-                score = ScanScore(
-                    values["scores"], values["detected"], values["matches"], **facts["counts"]
-                )
-                reviewed.append(Reviewed(case, score, values["points"], values["outlined"]))
-                mask = summary["predicted_mask"].replace(
-                    "/", f"/repeat-{fold.repeat}/" if fold.repeat > 1 else "/"
-                )
-                files[mask] = values["file"].tobytes()
-                truth = {
-                    "true_count": score.lesions,
-                    "found": score.found,
-                    "false_positives": score.false,
-                    "dice": round(score.dice, 4) if score.lesions else "",
-                }
-                tables["predictions.csv"].append(
-                    {**summary, **identify(case, fold), **truth, "predicted_mask": mask}
-                )
-                tables["lesions.csv"] += [
-                    {**each, **identify(case, fold)} for each in facts["tables"]["lesions.csv"]
-                ]
-            scored = ScoredScans(
-                [each.score for each in reviewed],
-                self.cohort.groups[[row for _, row, _, _ in held]],
-            )
-            repeats = len({fold.repeat for fold, _ in folds})
-            metrics[name] = self._section(
-                scored, reviewed, [fold for fold, *_ in held], repeats, seed
-            )
-            evidence.append(
-                LesionEvidence(scored, reviewed[: len(reviewed) // repeats], self.in_pixels)
-            )
+        by_section = {
+            name: self._unpacked(folds) for name, folds in sections(plan, results).items()
+        }
+        metrics |= {name: self._section(held, seed) for name, held in by_section.items()}
+        everything = [scan for held in by_section.values() for scan in held]
+        tables = {
+            "predictions.csv": [scan.summary for scan in everything],
+            "lesions.csv": [row for scan in everything for row in scan.lesions],
+        }
+        files = {scan.summary["predicted_mask"]: scan.mask_file for scan in everything}
         first, repeat = (
             ["path", "patient", "fold"],
             ["repeat"] * any(fold.repeat > 1 for fold in plan),
         )
         columns = {
-            "predictions.csv": [
-                *first,
-                *SCAN_COLUMNS,
-                "true_count",
-                "found",
-                "false_positives",
-                "dice",
-                *repeat,
-            ],
+            "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *repeat],
             "lesions.csv": [*first, *LESION_COLUMNS, *repeat],
         }
         trained_on = sorted(
             {len(self.cohort.profiles[row].shape) for row in self.cohort.rows("train")}
         )
-        learnt, scored = (
-            Bundle(
-                {},
-                {
-                    "in_pixels": self.in_pixels,
-                    "trained_on": trained_on,
-                    "dimensions": max(trained_on, default=3),
-                },
-            ),
-            evidence[0].scored,
+        facts = {
+            "in_pixels": self.in_pixels,
+            "trained_on": trained_on,
+            "dimensions": max(trained_on, default=3),
+        }
+        leading = next(iter(by_section.values()))
+        scored, title = self._scored(leading), {"f1": "Lesion F1", "dice": "Mean Dice"}[key]
+        evidence = LesionEvidence(
+            scored, [scan for scan in leading if scan.fold.repeat <= 1], self.in_pixels
         )
-        headline = Headline(
-            key,
-            {"f1": "Lesion F1", "dice": "Mean Dice"}[key],
-            scored.groups,
-            lambda weights: scored.measure(weights)[key],
-        )
-        return Outcome(metrics, tables, columns, learnt, evidence[0], headline, files)
+        headline = Headline(key, title, scored.groups, lambda weights: scored.measure(weights)[key])
+        return Outcome(metrics, tables, columns, Bundle({}, facts), evidence, headline, files)
 
-    def _section(
-        self,
-        scored: ScoredScans,
-        reviewed: Sequence[Reviewed],
-        folds: Sequence[Fold],
-        repeats: int,
-        seed: int,
-    ) -> Row:
+    def _unpacked(self, folds: Sequence[tuple[Fold, Bundle]]) -> list[HeldScan]:
+        held = [
+            HeldScan.unpack(
+                Bundle(part(result.arrays, f"held/{row}"), facts), fold, row, self.cohort.cases[row]
+            )
+            for fold, result in folds
+            for row, facts in zip(fold.held.tolist(), result.facts["held"], strict=True)
+        ]
+        return sorted(held, key=lambda scan: (scan.fold.repeat, scan.row))
+
+    def _scored(self, held: Sequence[HeldScan]) -> ScoredScans:
+        return ScoredScans(
+            [scan.score for scan in held], self.cohort.groups[[scan.row for scan in held]]
+        )
+
+    def _section(self, held: Sequence[HeldScan], seed: int) -> Row:
+        scored, repeats = self._scored(held), len({scan.fold.repeat for scan in held})
         section = scored.summarise(repeats, seed)
         section["folds"] = []
-        for fold in sorted(set(folds), key=lambda each: (each.repeat, len(each.name), each.name)):
-            values = scored.measure(np.array([[float(each is fold) for each in folds]]))
+        for fold in sorted(
+            {scan.fold for scan in held}, key=lambda f: (f.repeat, len(f.name), f.name)
+        ):
+            values = scored.measure(np.array([[float(scan.fold is fold) for scan in held]]))
             figures = {
                 name: None if np.isnan(values[name][0]) else float(values[name][0])
                 for name in ("f1", "dice")
@@ -274,7 +191,7 @@ class LesionStudy(Study):
             column: {
                 value: scored.take(at).summarise(repeats, seed) for value, at in values.items()
             }
-            for column, values in subgroups([each.case for each in reviewed])
+            for column, values in subgroups([scan.case for scan in held])
         }
         return section
 

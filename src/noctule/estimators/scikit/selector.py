@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from noctule.elm.kernels import Kernel
 from noctule.elm.scaling import fit_scaling, standardise
-from noctule.estimators.classifiers import ClassWeight, search_of
 from noctule.estimators.kernel import select_features
-from noctule.estimators.samples import prepare_samples, seed_of
+from noctule.estimators.scikit.contract import ClassWeight, search_of
+from noctule.estimators.scikit.samples import prepare_samples, seed_of
 from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware

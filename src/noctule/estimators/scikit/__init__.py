@@ -1,0 +1,1 @@
+"""The ELMs and the feature selector as scikit-learn estimators."""

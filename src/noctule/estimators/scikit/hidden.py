@@ -1,0 +1,131 @@
+"""Classifiers with a hidden layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from noctule.elm.hidden_layer import random_layer
+from noctule.elm.readout import Readout
+from noctule.elm.targets import Targets
+from noctule.estimators.scikit.contract import Classifier, ClassWeight, Ridge, search_of
+from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_layer
+from noctule.foundation.bundle import State
+from noctule.foundation.errors import InputError
+from noctule.foundation.folding import hold_out
+from noctule.foundation.hardware import Hardware
+
+
+class ELMClassifier(Classifier):
+    """A random hidden layer and a least-squares output layer.
+
+    Args:
+        activation: "sigmoid", "tanh" or "relu".
+        ridge: "auto", a penalty, or 0 for the bare pseudo-inverse. The one used is `ridge_`.
+        class_weight: None, "balanced", or a weight for each class.
+        device: "auto", "cpu", "cuda" or "mps", for `fit`.
+    """
+
+    def __init__(
+        self,
+        hidden_nodes: int = 500,
+        *,
+        activation: str = "sigmoid",
+        ridge: Ridge = "auto",
+        class_weight: ClassWeight = None,
+        device: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.hidden_nodes = hidden_nodes
+        self.activation = activation
+        self.ridge = ridge
+        self.class_weight = class_weight
+        self.device = device
+        self.random_state = random_state
+
+    def _fit(
+        self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
+    ) -> tuple[State, Readout]:
+        given = {k: v for k, v in self.get_params().items() if k in ELMSettings.model_fields}
+        settings = ELMSettings.parse(given)
+        fitted = fit_elm(
+            features, targets, settings, self._layer(features, targets, settings, hardware, seed)
+        )
+        self.ridge_ = fitted.readout.ridge
+        return fitted.state, fitted.readout
+
+    def _layer(
+        self,
+        features: Tensor,
+        targets: Targets,
+        settings: ELMSettings,
+        hardware: Hardware,
+        seed: int,
+    ) -> Tensor:
+        return random_layer(features.shape[1], settings.hidden_nodes, seed)
+
+    def _scores(self, state: State, features: Tensor) -> Tensor:
+        return elm_scores(state, features, self.activation)
+
+
+class SwarmELMClassifier(ELMClassifier):
+    """An ELM whose hidden weights and biases are searched in [-1, 1]. `search_` is the course.
+
+    Args:
+        optimizer: a name in `noctule.search.OPTIMIZERS`.
+        fitness: squared error on "validation" groups, or on the "training" rows themselves.
+        validation_share: of the rows, held out by group during the search only.
+        precision: "auto" lets the search use bfloat16 where the hardware has it; or "float32".
+    """
+
+    def __init__(
+        self,
+        hidden_nodes: int = 500,
+        *,
+        optimizer: str = "gaussian-bat",
+        population: int = 20,
+        max_evaluations: int = 400,
+        fitness: str = "validation",
+        validation_share: float = 0.25,
+        activation: str = "sigmoid",
+        ridge: Ridge = "auto",
+        class_weight: ClassWeight = None,
+        device: str = "auto",
+        precision: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            hidden_nodes,
+            activation=activation,
+            ridge=ridge,
+            class_weight=class_weight,
+            device=device,
+            random_state=random_state,
+        )
+        self.optimizer = optimizer
+        self.population = population
+        self.max_evaluations = max_evaluations
+        self.fitness = fitness
+        self.validation_share = validation_share
+        self.precision = precision
+
+    def _layer(
+        self,
+        features: Tensor,
+        targets: Targets,
+        settings: ELMSettings,
+        hardware: Hardware,
+        seed: int,
+    ) -> Tensor:
+        if not 0 < self.validation_share <= 0.5:
+            raise InputError(
+                f"validation_share is {self.validation_share}; it must be in (0, 0.5]."
+            )
+        labels, groups = targets.labels.cpu().numpy(), targets.groups.cpu().numpy()
+        judging = torch.from_numpy(hold_out(labels, groups, self.validation_share, seed)).to(
+            hardware.device
+        )
+        layer, self.search_ = search_layer(
+            features, targets, settings, search_of(self), judging, hardware, seed
+        )
+        return layer

@@ -1,0 +1,111 @@
+"""One held-out scan of a lesion study: its findings beside its reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from noctule.cohort.case import Case
+from noctule.evaluation.folds import Fold
+from noctule.evaluation.lesion_metrics import ScanScore
+from noctule.features.describer import Features
+from noctule.foundation.aliases import Array
+from noctule.foundation.bundle import Bundle, State
+from noctule.lesions.frame import Frame
+from noctule.lesions.matching import Reference
+from noctule.recipes.mask_recipe import MaskRecipe
+from noctule.scans.masks import read_mask
+from noctule.scans.scan import Scan
+from noctule.studies.lesion_prediction import lesion_answer, open_frame
+from noctule.studies.study import Row, identify
+
+TRUTH_COLUMNS = ["true_count", "found", "false_positives", "dice"]
+
+
+def open_marked(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame, Reference]:
+    """A case's scan, its frame, and its lesions in that frame."""
+    assert case.mask is not None
+    scan, frame = open_frame(case, in_pixels=in_pixels)
+    return scan, frame, Reference.of(frame.turn.apply(read_mask(case.mask, scan)), frame.spacing)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldScan:
+    """`points` and `outlined` are voxels of its frame; `summary` and `lesions` are its CSV rows."""
+
+    fold: Fold
+    row: int
+    case: Case
+    score: ScanScore
+    points: Array
+    outlined: Array
+    summary: Row
+    lesions: list[Row]
+    mask_file: bytes
+
+    @staticmethod
+    def pack(
+        recipe: MaskRecipe, state: State, row: int, case: Case, described: Features, in_pixels: bool
+    ) -> Bundle:
+        """Detect and match, with the result in the form that a fold's checkpoint keeps."""
+        scan, frame, reference = open_marked(case, in_pixels=in_pixels)
+        findings, patches = (
+            recipe.detect(state, described, frame),
+            recipe.patch_counts(state, described),
+        )
+        answer, voxel = lesion_answer(row, case, scan, frame, findings), float(frame.spacing.prod())
+        arrays = {
+            "scores": findings.scores,
+            "detected": findings.detected,
+            "matches": reference.match(findings.points),
+            "points": findings.points,
+            "outlined": np.argwhere(findings.mask).astype(np.int16),
+            "file": np.frombuffer(b"".join(answer.files.values()), np.uint8),
+        }
+        counts = {
+            "lesions": reference.count,
+            "kept": int(described["matches"].unique().count_nonzero()),
+            "volume": len(arrays["outlined"]) * voxel,
+            "true_volume": len(reference.voxels) * voxel,
+            "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()) * voxel,
+            "patches": None if patches is None else patches.tolist(),
+        }
+        return Bundle(
+            {name: torch.tensor(array) for name, array in arrays.items()},
+            {"counts": counts, **answer.tables},
+        )
+
+    @classmethod
+    def unpack(cls, packed: Bundle, fold: Fold, row: int, case: Case) -> "HeldScan":
+        """The scan that `pack` returned."""
+        arrays, facts = {name: array.numpy() for name, array in packed.arrays.items()}, packed.facts
+        score = ScanScore(
+            arrays["scores"], arrays["detected"], arrays["matches"], **facts["counts"]
+        )
+        truth = (
+            score.lesions,
+            score.found,
+            score.false,
+            round(score.dice, 4) if score.lesions else "",
+        )
+        summary = (
+            facts["predictions.csv"][0]
+            | identify(case, fold)
+            | dict(zip(TRUTH_COLUMNS, truth, strict=True))
+        )
+        if fold.repeat > 1:
+            summary["predicted_mask"] = summary["predicted_mask"].replace(
+                "/", f"/repeat-{fold.repeat}/"
+            )
+        lesions = [each | identify(case, fold) for each in facts["lesions.csv"]]
+        return cls(
+            fold,
+            row,
+            case,
+            score,
+            arrays["points"],
+            arrays["outlined"],
+            summary,
+            lesions,
+            arrays["file"].tobytes(),
+        )
