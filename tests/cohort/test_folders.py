@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from pydicom.uid import generate_uid
-from support import save, save_dicom, save_series, texture
+from support import save, save_dicom, save_series, texture, write_sheet
 
 import noctule
 from noctule.cohort.cohort import load_cohort
@@ -88,3 +88,60 @@ def test_a_pattern_must_match_every_path(tmp_path):
 def test_a_folder_without_classes_says_what_would_work(tmp_path):
     with pytest.raises(noctule.InputError, match="no class folders"):
         cohort_of(tmp_path, ["1.png"])
+
+
+def test_a_column_of_row_numbers_does_not_hide_dicom_patients(tmp_path):
+    rows = [
+        {
+            "Case No": n,
+            "path": save_dicom(tmp_path / f"{n}", texture(n), PatientID=f"P{n // 2}"),
+            "label": "a",
+        }
+        for n in range(4)
+    ]
+    assert load_cohort(write_sheet(tmp_path / "labels.csv", rows), {}).groups.tolist() == [
+        0,
+        0,
+        1,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda part: {"path": f"{part}/a/1.png"},
+        lambda part: {"path": f"{part[1]}.png", "set": part},
+    ],
+)
+def test_a_sheet_keeps_a_published_split(tmp_path, row):
+    rows = [row(part) | {"label": "a"} for part in ("train", "test")]
+    write_sheet(tmp_path / "labels.csv", rows)
+    assert [case.split for case in cohort_of(tmp_path, [each["path"] for each in rows]).cases] == [
+        "train",
+        "test",
+    ]
+
+
+def test_subfolders_that_may_be_sequences_are_pointed_out(tmp_path):
+    cohort_of(
+        tmp_path, [f"{label}/{sequence}/1.png" for label in "ab" for sequence in ("T1", "T2")]
+    )
+    assert "same subfolders (T1, T2" in " ".join(noctule.check(tmp_path).problems)
+
+
+def test_stray_sheets_give_way_to_class_folders_unless_they_know_the_patients(tmp_path):
+    (tmp_path / "metadata.csv").write_text("FILE NAME,SIZE\n1,64\n")
+    (tmp_path / "predictions.csv").write_text("path,label,predicted\na/1.png,a,b\n")
+    assert cohort_of(tmp_path, ["a/1.png", "b/1.png"]).classes == ("a", "b")
+    (tmp_path / "metadata.csv").write_text("file,patient\na/1.png,7\n")
+    with pytest.raises(noctule.InputError, match="no column 'label'"):
+        load_cohort(tmp_path, {})
+
+
+def test_a_hot_pixel_does_not_hide_a_copy(tmp_path):
+    pixels = texture(0, (128, 128)).astype(np.uint16)
+    pixels[5, 5] = 65535
+    for name in "ab":
+        save(tmp_path / f"{name}/1.png", pixels)
+    assert len(noctule.check(tmp_path).conflicting_duplicates) == 1

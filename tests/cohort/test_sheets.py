@@ -85,6 +85,10 @@ def test_a_workbook_keeps_its_cells_as_they_look(folder):
         ("1", "12"),
         ("0", "002"),
     ]
+    book.copy_worksheet(sheet)
+    book.save(folder / "cohort.xlsx")
+    with pytest.raises(InputError, match="labels on 2 worksheets"):
+        load_cohort(folder, {})
 
 
 def test_options_name_the_columns(folder):
@@ -112,6 +116,7 @@ def test_options_name_the_columns(folder):
         (CLEAN.replace("pixel_mm", "split"), "not train, test or extra"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "empty"),
+        ("path,mask\nD:/images/a.png,D:/masks/images/a.png", "the scan's own file"),
     ],
 )
 def test_ambiguous_sheets_name_the_cause(folder, content, message):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 from support import save, save_nifti, texture
 
 from noctule import InputError, Scan, read_scan
@@ -86,3 +87,27 @@ def test_a_cropped_mask_is_placed_and_a_distant_one_refused(tmp_path):
 def test_a_picture_mask_must_have_its_image_size(tmp_path):
     with pytest.raises(InputError, match="same size"):
         read_mask(save(tmp_path / "mask.png", texture(0)), Scan(VALUES[:, :, 0]))
+
+
+def test_a_mask_that_lost_its_header_is_refused(tmp_path):
+    path = save_nifti(tmp_path / "mask.nii", (VALUES > 130).astype(np.uint8), np.eye(4))
+    with pytest.raises(InputError, match="identity affine"):
+        read_mask(path, Scan(VALUES, np.eye(4) - np.outer([2, 2, 2, 0], [0, 0, 0, 1])))
+
+
+def test_picture_masks_as_tools_save_them(tmp_path):
+    disc = np.hypot(*np.ogrid[-32:32, -20:44]) < 9
+    image = Scan(np.zeros(disc.shape))
+    coloured = np.where(disc[..., None], [253, 231, 37], [68, 1, 84]).astype(np.uint8)
+    blurred = (255 * gaussian_filter(disc * 1.0, 1)).astype(np.uint8)
+    for name, pixels in {
+        "a.png": coloured,
+        "b.png": blurred,
+        "c.jpg": disc * np.uint8(255),
+        "d.png": disc * np.uint8(1),
+    }.items():
+        assert (read_mask(save(tmp_path / name, pixels), image) != disc).sum() <= 4
+    transparent = np.full((64, 64, 4), [255, 255, 255, 0], np.uint8)
+    assert not read_mask(save(tmp_path / "e.png", transparent), image).any()
+    with pytest.raises(InputError, match="background as 0"):
+        read_mask(save(tmp_path / "f.png", ~disc * np.uint8(255)), image)

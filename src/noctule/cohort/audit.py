@@ -77,6 +77,15 @@ def _problems(cohort: Cohort, conflicts: Sequence[Sequence[int]]) -> Iterator[st
             "so the estimate is per image: it is too high if one person gave several. Add a "
             "patient column or use --patient-pattern."
         )
+    subfolders = {
+        frozenset(c.subfolder for c in cases if c.label == name) for name in cohort.classes
+    }
+    if cohort.patient_origin == "subfolders" and len(subfolders) == 1 < len(cohort.classes):
+        yield (
+            f"Every class has the same subfolders ({', '.join(sorted(*subfolders)[:3])}, ...), "
+            "and they were taken as patients. If they are sequences, views or sites, the "
+            "estimate is too high: use --patient-pattern."
+        )
     if cohort.copies:
         yield (
             f"Found {count(sum(len(rows) - 1 for rows in cohort.copies), 'redundant image')} in "

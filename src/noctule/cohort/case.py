@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from noctule.scans.finding import Source
+from noctule.scans.scan import Scan
 
 Split = Literal["train", "test", "extra"]
 
@@ -44,6 +45,13 @@ class Case:
     pixel_mm: float | None = None
     subfolder: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
+
+    def spacing(self, scan: Scan) -> tuple[float, ...] | None:
+        """Millimetres along each axis. `pixel_mm` yields only to a volume's own geometry."""
+        if not self.pixel_mm or (scan.affine is not None and scan.pixels.ndim == 3):
+            return scan.spacing
+        thickness = scan.spacing[2:] if scan.spacing else [self.pixel_mm]
+        return (self.pixel_mm, self.pixel_mm, *thickness)[: scan.pixels.ndim]
 
 
 def spelling_key(text: str) -> str:

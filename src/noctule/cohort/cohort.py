@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from noctule.cohort.case import Case, Layout, one_spelling, require_layout
+from noctule.cohort.case import Case, Layout, heading_key, one_spelling, require_layout
 from noctule.cohort.copies import components, equal_pairs, find_copies
 from noctule.cohort.folders import folder_cases
-from noctule.cohort.patients import find_patients
+from noctule.cohort.patients import dicom_ids, find_patients, groups_scans
 from noctule.cohort.profiles import Profile, profile_case
 from noctule.cohort.sheets import open_sheet, require_sheet, sheet_cases
 from noctule.cohort.tables import SHEET_SUFFIXES
@@ -21,6 +21,8 @@ from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.workers import in_parallel
 from noctule.scans.finding import is_hidden
 from noctule.scans.reading import UnreadableError, reading_workers
+
+NOT_CLASSES = {"images", "imgs", "scans", "masks", "labels", "data"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,10 @@ class Cohort:
         """A number shared by cases that must stay together: a patient's scans, and copies."""
         links = [(rows[0], row) for rows in self.copies for row in rows[1:]]
         links += equal_pairs(case.patient for case in self.cases)
+        ids = dicom_ids([profile.tags for profile in self.profiles])
+        # A "patient" column that differs in every row may only number the rows.
+        if len(set(ids)) > 1 and not groups_scans([case.patient for case in self.cases]):
+            links += equal_pairs(ids)
         return components(len(self.cases), links)
 
     def rows(self, *splits: str) -> Array:
@@ -116,13 +122,21 @@ def _list_cases(data: Path, layout: Layout) -> tuple[list[Case], Counter[str]]:
         sheets = [require_sheet(file, layout) for file in named]
     else:
         sheets = [sheet for file in files if (sheet := open_sheet(file, layout))]
-    sheets = [sheet for sheet in sheets if sheet.is_labelled] or sheets
-    if len(sheets) > 1:
-        names = ", ".join(sheet.path.name for sheet in sheets)
+        sheets = [sheet for sheet in sheets if "predicted" not in sheet.header]  # our own output
+    labelled = [sheet for sheet in sheets if sheet.is_labelled]
+    if len(labelled) > 1:
+        names = ", ".join(sheet.path.name for sheet in labelled)
         raise InputError(f"{data} holds several sheets: {names}. Give the path of the one to use.")
-    if sheets:
-        return sheet_cases(sheets[0]), Counter()
-    cases, passed_over = folder_cases(data)
-    if files and len({case.label for case in cases}) < 2:
-        require_sheet(files[0], layout)  # it was meant as the sheet: say what it lacks
+    # A sheet that knows the patients must not be passed over, even if it lacks labels.
+    if meant := labelled or [sheet for sheet in sheets if named or "patient" in sheet.columns]:
+        return sheet_cases(meant[0]), Counter()
+    try:
+        cases, passed_over = folder_cases(data)
+    except InputError:
+        if not files:
+            raise
+        cases, passed_over = [], Counter()
+    labels = {heading_key(case.label) for case in cases}
+    if files and (len(labels) < 2 or labels & NOT_CLASSES):
+        return sheet_cases(require_sheet(files[0], layout)), Counter()  # says what it lacks
     return cases, passed_over

@@ -7,6 +7,7 @@ import numpy as np
 
 from noctule.cohort.case import spelling_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.patients import dicom_ids
 from noctule.cohort.profiles import THUMBNAIL
 from noctule.foundation.aliases import Array
 
@@ -42,7 +43,9 @@ def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
             ((signs * flip).astype(np.float32) @ known.T).max(1, initial=0) for flip in flips
         ]
         pictured[rows] = np.max(likeness, axis=0) >= (2 * AGREEMENT - 1) * signs.shape[1]
-    names = [case.patient for case in cohort.cases]
+    # Scans of a single person have an id that the cohort itself could make nothing of.
+    ids = dicom_ids([profile.tags for profile in cohort.profiles])
+    names = [case.patient or name for case, name in zip(cohort.cases, ids, strict=True)]
     named = np.isin(_hash_names(names, seen["salt"].tobytes()), seen["patients"])
     return pictured & [not profile.blank for profile in cohort.profiles], named
 

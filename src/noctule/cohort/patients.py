@@ -19,25 +19,31 @@ def find_patients(
         return one_spelling(_by_pattern(paths, pattern)), "the pattern"
     if any(case.patient for case in cases):
         return one_spelling([case.patient for case in cases]), "the sheet"
-    ids = [each.get("PatientID", "") for each in tags]
     subfolders = [case.subfolder for case in cases]
     # One subfolder in each class, such as `images`, is no patient.
     nested = len({(case.label, case.subfolder) for case in cases}) > len({c.label for c in cases})
     clues = {
-        "DICOM PatientID": ["" if PLACEHOLDER.fullmatch(name) else name for name in ids],
+        "DICOM PatientID": dicom_ids(tags),
         "BIDS names": [match[1] if (match := BIDS.search(path)) else "" for path in paths],
         "subfolders": subfolders if nested else [""] * len(cases),
         "DICOM studies": [each.get("StudyInstanceUID", "") for each in tags],
     }
     # Anonymisers may give all files one id, or each file its own: neither tells who is who.
     usable = [name for name, values in clues.items() if len(set(values)) > 1 or len(cases) == 1]
-    usable.sort(key=lambda name: not _groups_scans(clues[name]))
+    usable.sort(key=lambda name: not groups_scans(clues[name]))
     origins = [next((n for n in usable if clues[n][row]), None) for row in range(len(cases))]
     patients = [clues[origin][row] if origin else "" for row, origin in enumerate(origins)]
     return one_spelling(patients), " and ".join(name for name in clues if name in origins)
 
 
-def _groups_scans(names: Sequence[str]) -> bool:
+def dicom_ids(tags: Sequence[Mapping[str, str]]) -> list[str]:
+    """Each scan's PatientID; empty where it has none, or an anonymiser's stand-in."""
+    ids = (each.get("PatientID", "") for each in tags)
+    return ["" if PLACEHOLDER.fullmatch(name) else name for name in ids]
+
+
+def groups_scans(names: Sequence[str]) -> bool:
+    """Whether any name occurs twice."""
     known = [name for name in names if name]
     return len(set(known)) < len(known)
 

@@ -39,6 +39,7 @@ class Profile:
     digest: str
     shape: tuple[int, ...]
     spacing: tuple[float, ...] | None
+    affine: tuple[float, ...]
     tags: Mapping[str, str]
     thumbnail: Array
     border: tuple[float, float]
@@ -61,20 +62,21 @@ def profile_case(case: Case) -> Profile | UnreadableError:
     central = values[margin : len(values) - margin]
     picture = central[0, ..., 0] if central.shape[::3] == (1, 1) else central.mean(axis=(0, 3))
     small = np.asarray(Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
-    low, high = small.min(), small.max()
-    thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
+    # Not the very brightest, which may be one hot pixel.
+    low, high = small.min(), np.partition(small, -9, axis=None)[-9]
+    thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).clip(0, 255).astype(np.uint8)
     edge = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
-    filled = np.count_nonzero(thumbnail > 8) / thumbnail.size
-    given = (case.pixel_mm,) * 2 if case.pixel_mm and scan.pixels.ndim == 2 else None
+    filled = np.count_nonzero(small > low + (high - low) / 32) / thumbnail.size
     return Profile(
         digest.hexdigest(),
         scan.pixels.shape,
-        given or scan.spacing,
+        case.spacing(scan),
+        () if scan.affine is None else tuple(scan.affine.ravel().tolist()),
         {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
         thumbnail,
         border=(float(edge.mean()), float(edge.std())),
         blank=bool(filled < 0.01),
-        marks=None if mask is None else _marks(mask, scan.pixels, given or scan.spacing),
+        marks=None if mask is None else _marks(mask, scan.pixels, case.spacing(scan)),
     )
 
 

@@ -1,12 +1,13 @@
 """A label sheet to cases."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from noctule.cohort.case import SPLIT_NAMES, Case, Layout, heading_key
+from noctule.cohort.case import SPLIT_NAMES, Case, Layout, Split, heading_key
 from noctule.cohort.headings import find_columns, has_path_heading
 from noctule.cohort.locating import locate
 from noctule.cohort.tables import Row, readings
@@ -35,20 +36,26 @@ class Sheet:
 
 def open_sheet(path: Path, layout: Layout) -> Sheet | None:
     """The table in a file, or None if no row of it names a column of paths."""
-    unlabelled = None
-    for rows in readings(path):
-        top = list(islice(rows, TITLE_ROWS))
-        for start, (_, header) in enumerate(top, 1):
-            # A lone word above a wider table is its title.
-            is_title = sum(map(bool, header)) == 1 and any(any(c[1:]) for _, c in top[start:])
-            if has_path_heading(header, layout) and not is_title:
-                columns = find_columns(header, layout, path)
-                body = [row for row in (*top[start:], *rows) if _holds_data(row[1], header)]
-                if (sheet := Sheet(path, header, body, columns)).is_labelled:
-                    return sheet
-                unlabelled = unlabelled or sheet
-                break
-    return unlabelled
+    sheets = [sheet for rows in readings(path) if (sheet := _below_header(path, rows, layout))]
+    labelled = [sheet for sheet in sheets if sheet.is_labelled]
+    if len(labelled) > 1:
+        raise InputError(
+            f"{path} has labels on {len(labelled)} worksheets. Put all rows on one, or save the "
+            "one to use as a file of its own."
+        )
+    return next(iter(labelled or sheets), None)
+
+
+def _below_header(path: Path, rows: Iterator[Row], layout: Layout) -> Sheet | None:
+    top = list(islice(rows, TITLE_ROWS))
+    for start, (_, header) in enumerate(top, 1):
+        # A lone word above a wider table is its title.
+        is_title = sum(map(bool, header)) == 1 and any(any(cells[1:]) for _, cells in top[start:])
+        if has_path_heading(header, layout) and not is_title:
+            columns = find_columns(header, layout, path)
+            body = [row for row in (*top[start:], *rows) if _holds_data(row[1], header)]
+            return Sheet(path, header, body, columns)
+    return None
 
 
 def require_sheet(path: Path, layout: Layout) -> Sheet:
@@ -84,6 +91,14 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     masks = locate(table["mask"], sheet.path.parent) if "mask" in table else [None] * len(rows)
     others = [i for i, name in enumerate(sheet.header) if name and i != sheet.columns["path"]]
     others = [i for i in others if i not in (sheet.columns.get("label"), sheet.columns.get("mask"))]
+    if twice := [
+        text for text, file, mask in zip(table["path"], files, masks, strict=True) if file == mask
+    ]:
+        raise listing(
+            f"{sheet.path}: these scans' masks lead to the scan's own file. Correct their paths:",
+            twice,
+        )
+    splits = _splits(table, [[cells[index] for cells in rows] for index in others])
     blank = [""] * len(rows)
     return [
         Case(
@@ -91,13 +106,28 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
             source=Source(files[row]),
             label=table.get("label", blank)[row],
             patient=table.get("patient", blank)[row],
-            split=SPLIT_NAMES.get(heading_key(table.get("split", blank)[row]), "train"),
+            split=splits[row],
             mask=masks[row],
             pixel_mm=_millimetres(table.get("pixel_mm", blank)[row]),
             columns={sheet.header[index]: cells[index] for index in others},
         )
         for row, cells in enumerate(rows)
     ]
+
+
+def _splits(table: Mapping[str, list[str]], others: list[list[str]]) -> list[Split]:
+    """From the split column, else from any column or folder that reads train and test
+    throughout.
+    """
+    if "split" in table:
+        return [SPLIT_NAMES[heading_key(cell)] for cell in table["split"]]
+    folders = (re.findall(r"(?:^|[/\\])(\w+)(?=[/\\])", path.lower()) for path in table["path"])
+    by_folder = [next((name for name in each[::-1] if name in SPLIT_NAMES), "") for each in folders]
+    for cells in (*others, by_folder):
+        meanings = {cell: SPLIT_NAMES.get(heading_key(cell)) for cell in set(cells)}
+        if all(meanings.values()) and {"train", "test"} <= set(meanings.values()):
+            return [SPLIT_NAMES[heading_key(cell)] for cell in cells]
+    return ["train"] * len(by_folder)
 
 
 def _holds_data(cells: list[str], header: list[str]) -> bool:

@@ -4,26 +4,22 @@ import torch
 from torch import Tensor
 
 from noctule.lesions.frame import Frame, at, circle
-from noctule.scans.views import spread_sample
 
-DEEP_MM = 6.0
+DEEP_MM = 4.0
 
 
 def contrast(frame: Frame, sign: float) -> Tensor:
-    """How far each voxel lies from its tissue's usual value, in that tissue's own spread.
+    """How far each voxel lies from its tissue's usual value, in tenths of that value.
 
     The usual value is local, which takes out the coil's shading.
     """
-    values, deep = frame.values, frame.depth > min(DEEP_MM, float(frame.depth.max()) - 1)
-    sample = torch.from_numpy(spread_sample(values.numpy())[spread_sample(deep.numpy())])
-    sample = sample if len(sample) else values.flatten()
-    usual = sample.median()
-    spread = 1.5 * (sample - usual).abs().median() + 0.01
-    ordinary = (deep & ((values - usual).abs() < 2 * spread)).float()
+    values, deep = frame.values, (frame.depth > DEEP_MM) & (frame.values > 0.6)
+    usual = float(values[deep].median()) if deep.any() else 1.0
+    ordinary = (deep & ((values - usual).abs() < 0.2)).float()
     local = (frame.smooth(values * ordinary, 20, 20) + 0.02 * usual) / (
         frame.smooth(ordinary, 20, 20) + 0.02
     )
-    return (values - local).mul_(sign / spread).clamp_(-8, 12)
+    return (values / local - 1).mul_(10 * sign).clamp_(-8, 12)
 
 
 def find_voxels(frame: Frame, contrasts: Tensor, least: float, most: int) -> Tensor:

@@ -57,9 +57,9 @@ class MsLesions(MaskRecipe):
             inside, count / 4 / inside.sum(), 3 / 4 * count * urge / urge.sum()
         ).clamp(max=1)
         drawn = torch.rand(len(inside), generator=random) < chances
-        # A voxel matters to Dice in inverse proportion to the load; the root keeps this steady.
+        # A voxel matters to Dice in inverse proportion to the load.
         load = max(len(reference.voxels) * frame.spacing.prod(), 1000)
-        worth = float(frame.spacing.prod() * 30 / load**0.5)
+        worth = float(frame.spacing.prod() * 2500 / load)
         weights = worth * torch.where(inside, 3.0, 1.0)[drawn] / chances[drawn]
         return {
             "rows": described["features"][drawn],

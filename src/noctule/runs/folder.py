@@ -14,6 +14,7 @@ from noctule.scans.finding import is_hidden
 
 UNFINISHED = ".unfinished"
 MANIFEST = ".noctule.json"
+RESUMING = ("train", "compare")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class OutputFolder:
             raise InputError(f"{self.path} holds a trained run. Give --out another folder.")
         if self.overwrite or not self.path.exists():
             return
-        if unfinished := self._unfinished():
+        if self.command in RESUMING and (unfinished := self._unfinished()):
             if identity not in (None, unfinished) and any(self.work.rglob("fold-*")):
                 raise InputError(
                     f"{self.path} holds an unfinished run with other data or settings. "
@@ -80,8 +81,9 @@ class OutputFolder:
         self._publish()
 
     def written(self) -> set[Path]:
-        """The files that an earlier command wrote here."""
-        return {(self.path / name).resolve() for name in self._manifest()[1]}
+        """The files that the same command wrote here before."""
+        command, files = self._manifest()
+        return {(self.path / name).resolve() for name in files if command == self.command}
 
     def _publish(self) -> None:
         files = sorted(

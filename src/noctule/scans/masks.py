@@ -17,9 +17,7 @@ TOLERANCE = 0.1  # of a voxel: tools round affines differently
 def read_mask(path: Path, image: Scan) -> Array:
     """The mask as booleans of `image.pixels`' shape, matched in world space where both have one."""
     mask = read_scan(path)
-    values = mask.pixels if mask.colour is None else mask.colour.max(axis=-1)
-    # JPEG leaves a faint halo around each outline.
-    inside: Array = values > (values.max() / 2 if mask.tags["format"] == "JPEG" else 0)
+    inside = _marked(mask, path)
     shape = image.pixels.shape
     if mask.affine is None or image.affine is None:
         if inside.shape != shape:
@@ -32,19 +30,38 @@ def read_mask(path: Path, image: Scan) -> Array:
     corners = np.array([(*c, 1) for c in itertools.product(*((0, n - 1) for n in grid))]).T
     if inside.shape == shape and abs(to_mask @ corners - corners).max() < TOLERANCE:
         return inside
+    if inside.shape == shape and np.array_equal(abs(mask.affine), np.eye(4)):
+        raise UnreadableError(
+            path,
+            "the mask has its image's size but an identity affine. Save it with the image's header",
+        )
     inside = np.atleast_3d(inside)
     marked = np.argwhere(inside) if inside.any() else (np.array([inside.shape]) - 1) / 2
     landed = np.linalg.solve(to_mask, np.column_stack([marked, np.ones(len(marked))]).T)[:3].T
-    if ((landed > -0.5) & (landed < np.array(grid) - 0.5)).all(axis=1).mean() < 0.5:
+    if ((landed > -0.5) & (landed < np.array(grid) - 0.5)).all(axis=1).mean() < 0.9:
         raise UnreadableError(
             path,
-            "the mask does not overlap its image in world space. Check that it belongs to this "
-            "image and that it kept the image's header",
+            "the mask does not overlap its image in world space, or only in part. Check that it "
+            "belongs to this image and that it kept the image's header",
         )
     from scipy.ndimage import affine_transform
 
     moved = affine_transform(inside, to_mask, output_shape=grid, order=0, mode="grid-constant")
     return np.asarray(moved).reshape(shape)
+
+
+def _marked(mask: Scan, path: Path) -> Array:
+    values, is_picture = mask.pixels, mask.tags["format"] not in ("NIfTI", "DICOM")
+    if is_picture:  # a colour map's background is dark, but not black
+        values = values - values.min()
+        soft = mask.tags["format"] == "JPEG" or (values.max() > 127 and len(np.unique(values)) > 16)
+    else:
+        soft = bool((values[values > 0] % 1).any())
+    # Compression and interpolation leave a faint halo around each outline.
+    inside: Array = values > (values.max() / 2 if soft else 0)
+    if inside[[0, -1]].all() and inside[:, [0, -1]].all():
+        raise UnreadableError(path, "the mask's whole border is marked. Save its background as 0")
+    return inside
 
 
 def number_lesions(mask: Array) -> tuple[Array, int]:

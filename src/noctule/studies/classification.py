@@ -166,7 +166,7 @@ class ClassificationStudy(Study):
         scored = evidence[0].scored
         # Each class's out-of-fold probabilities, from which `predict` can set a threshold.
         own = {
-            str(k): torch.from_numpy(np.sort(scored.probabilities[:, scored.labels == k, k], None))
+            str(k): torch.from_numpy(np.sort(scored.probabilities[0, scored.labels == k, k]))
             for k in range(len(self.classes))
         }
         facts = {

@@ -122,7 +122,7 @@ def _lesion_study(
     if positive is not None:
         raise InputError("--positive names a class, and a lesion finder has none. Leave it out.")
     pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
-    unsized = [case.path for case, profile in pairs if not (profile.spacing or case.pixel_mm)]
+    unsized = [case.path for case, profile in pairs if not profile.spacing]
     in_pixels = model.facts["in_pixels"] if model else len(unsized) == len(pairs)
     if unsized and not in_pixels:
         raise listing(

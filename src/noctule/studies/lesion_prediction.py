@@ -28,14 +28,10 @@ WORKING_COPIES = 8  # of a scan, beyond what reading it takes
 
 
 def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
-    """A case's scan and frame. With `in_pixels`, a scan of unknown spacing counts as 1 mm."""
+    """A case's scan and frame. With `in_pixels`, every pixel counts as 1 mm."""
     scan = read_scan(case.source)
-    spacing = scan.spacing
-    if case.pixel_mm and scan.affine is None:
-        spacing = (case.pixel_mm, case.pixel_mm, *(spacing[2:] if spacing else [case.pixel_mm]))[
-            : scan.pixels.ndim
-        ]
-    if spacing is None and not in_pixels:
+    spacing = (1.0,) * scan.pixels.ndim if in_pixels else case.spacing(scan)
+    if spacing is None:
         raise UnreadableError(
             case.source.path,
             "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
@@ -46,7 +42,7 @@ def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
             case.source.path,
             f"it has more than {MOST_VOXELS:,} voxels, a lesion finder's limit. Crop it",
         )
-    return scan, Frame.of(scan, spacing or (1.0,) * scan.pixels.ndim)
+    return scan, Frame.of(scan, spacing)
 
 
 def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: Findings) -> Answer:

@@ -64,7 +64,7 @@ class Experiment:
         scans = [
             (
                 case.label,
-                case.pixel_mm,
+                profile.affine,
                 profile.digest,
                 profile.marks,
                 profile.spacing,

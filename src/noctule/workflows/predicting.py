@@ -121,6 +121,11 @@ def predict(
     cases = (
         [case for case in cases if case.source.path.resolve() not in written] if written else cases
     )
+    if not cases:
+        raise InputError(
+            f"The inputs are results in {folder.path}, which would be replaced. Choose another "
+            "--out."
+        )
     if pixel_mm is not None and not pixel_mm > 0:
         raise InputError(f"--pixel-mm is {pixel_mm}; give a size above 0, such as 0.5.")
     cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in cases]
