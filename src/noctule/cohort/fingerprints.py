@@ -12,7 +12,7 @@ from noctule.cohort.profiles import THUMBNAIL
 from noctule.foundation.aliases import Array
 
 FREQUENCIES = np.arange(3, 23)
-AGREEMENT = 0.9  # share of equal bits: copies reach 0.93 or more, different patients under 0.8
+AGREEMENT = 0.9  # share of equal bits: real copies reach 0.98, different patients under 0.86
 
 
 def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:

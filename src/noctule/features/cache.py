@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import platformdirs
 from safetensors import SafetensorError
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.foundation.writing import write_whole
 
@@ -45,10 +44,10 @@ class FeatureCache:
 
     folder: Path
 
-    def entry(self, key: str, images: Array) -> Path:
-        """The file for these images under this describer's key."""
-        digest = hashlib.sha256(f"{key} {images.shape}".encode())
-        digest.update(images.data)
+    def entry(self, key: str, content: bytes | memoryview = b"") -> Path:
+        """The file for this content under this key."""
+        digest = hashlib.sha256(key.encode())
+        digest.update(content)
         return self.folder / "features" / f"{digest.hexdigest()}.features"
 
     def load(self, entry: Path) -> "Features | None":
@@ -68,7 +67,7 @@ class FeatureCache:
         from safetensors.torch import save
 
         with contextlib.suppress(OSError):
-            write_whole(entry, save(dict(features)))
+            write_whole(entry, save({name: array.contiguous() for name, array in features.items()}))
 
     def trim(self, most_bytes: float) -> tuple[int, int]:
         """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""

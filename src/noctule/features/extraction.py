@@ -75,7 +75,7 @@ class Extractor:
         cache, key = self.cache, self.describer.key
         if cache is None or key is None:
             return self._describe(scans)
-        entries = [cache.entry(key, images) for images in scans]
+        entries = [cache.entry(f"{key} {images.shape}", images.data) for images in scans]
         found = [cache.load(entry) for entry in entries]
         missing = [index for index, features in enumerate(found) if features is None]
         for index, features in zip(

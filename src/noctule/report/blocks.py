@@ -81,6 +81,12 @@ class Page:
     sections: Mapping[str, Sequence[Block]]
 
 
+def short_path(path: str) -> str:
+    """Enough of a path to find the scan by."""
+    parts = path.replace("\\", "/").split("/")
+    return path if len(path) <= 48 or len(parts) <= 2 else ".../" + "/".join(parts[-2:])
+
+
 def percent(value: float | None) -> str:
     """'91.2%'."""
     return figure(value, "{:.1%}")

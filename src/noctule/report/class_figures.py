@@ -7,7 +7,7 @@ import numpy as np
 
 from noctule.evaluation.metrics import CALIBRATION_BINS
 from noctule.foundation.aliases import Array
-from noctule.report.blocks import Block, Chart, Gallery, Picture, Series
+from noctule.report.blocks import Block, Chart, Gallery, Picture, Series, short_path
 from noctule.scans.drawing import as_rgb, encode_picture, with_heat
 from noctule.scans.views import Views
 from noctule.studies.classification import ClassEvidence, likely_label_errors
@@ -154,5 +154,5 @@ class ClassPictures:
             )
             pixels = with_heat(view, evidence.first.heat[at].numpy()) if heat else as_rgb(view)
             title += f" ({self.confidence[at]:.0%})" * verdict
-            pictures.append(Picture(encode_picture(pixels), title, case.path))
+            pictures.append(Picture(encode_picture(pixels), title, short_path(case.path)))
         return pictures

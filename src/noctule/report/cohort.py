@@ -5,7 +5,7 @@ from typing import Any
 
 from noctule.cohort.cohort import Cohort
 from noctule.foundation.errors import count
-from noctule.report.blocks import Block, Gallery, Page, Picture, Table
+from noctule.report.blocks import Block, Gallery, Page, Picture, Table, short_path
 from noctule.scans.drawing import encode_picture
 
 MOST_LISTED = 4
@@ -55,7 +55,7 @@ def audit_pictures(cohort: Cohort, audit: Mapping[str, Any]) -> Iterator[Block]:
         return Picture(
             encode_picture(cohort.profiles[row].thumbnail),
             title,
-            f"{cohort.cases[row].path}, {size}",
+            f"{short_path(cohort.cases[row].path)}, {size}",
         )
 
     if cohort.copies:

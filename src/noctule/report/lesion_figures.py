@@ -9,7 +9,7 @@ from PIL import Image
 from noctule.features.descriptors.fractal import borders
 from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame
-from noctule.report.blocks import Gallery, Picture
+from noctule.report.blocks import Gallery, Picture, short_path
 from noctule.scans.drawing import encode_picture
 from noctule.studies.held_scan import HeldScan, open_marked
 
@@ -35,7 +35,7 @@ def galleries(reviewed: Sequence[HeldScan], *, in_pixels: bool) -> Iterator[Gall
         ).argmax()
         title = f"{score.found} of {score.lesions} found, {score.false} false"
         found["Each scan's busiest slice"].append(
-            Picture(_draw(frame, marks, [int(busiest)]), title, scan.case.path)
+            Picture(_draw(frame, marks, [int(busiest)]), title, short_path(scan.case.path))
         )
         missed = [
             reference.voxels[reference.numbers == n]
@@ -60,7 +60,11 @@ def galleries(reviewed: Sequence[HeldScan], *, in_pixels: bool) -> Iterator[Gall
             for point, title in items[:each_scan]:
                 where = ", ".join(map(str, frame.turn.indices(point[None])[0]))
                 found[name].append(
-                    Picture(_draw(frame, marks, point), title, f"{scan.case.path} at {where}")
+                    Picture(
+                        _draw(frame, marks, point),
+                        title,
+                        f"{short_path(scan.case.path)} at {where}",
+                    )
                 )
     note = "Green outlines the reference, and orange the prediction."
     for name in ("Each scan's busiest slice", "Hits", "Misses", "False positives"):

@@ -1,6 +1,6 @@
 """Cross-validating a lesion finder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, tracked
+from noctule.foundation.version import VERSION
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.recipes.mask_recipe import MaskRecipe
@@ -84,8 +85,22 @@ class LesionStudy(Study):
     def describe(self, cache: FeatureCache | None, progress: Progress) -> None:
         cases = self.cohort.cases
         workers = reading_workers([case.source for case in cases], WORKING_COPIES)
+        # Examples come from a scan's own mask alone, so with its digest in the key they can be
+        # kept.
+        shaping = (
+            VERSION,
+            self.recipe.model_dump(exclude={"recipe", "elm", "search"}),
+            self.runtime.local,
+            self.in_pixels,
+        )
+        entries = [
+            cache
+            and cache.entry(repr((shaping, case.split, p.digest, p.marks, p.spacing, p.affine)))
+            for case, p in zip(cases, self.cohort.profiles, strict=True)
+        ]
+        describe = partial(_describe, self.recipe, self.runtime.local, self.in_pixels)
         results = self.runtime.map(
-            partial(_describe, self.recipe, self.runtime.local, self.in_pixels), cases, workers
+            partial(_cached, describe, cache), zip(cases, entries, strict=True), workers
         )
         self.described = list(tracked(results, "Features", len(cases), progress))
 
@@ -206,6 +221,17 @@ def lesion_strata(cohort: Cohort) -> Array:
         if counts.any()
         else counts
     )
+
+
+def _cached(
+    describe: Callable[[Case], Features], cache: FeatureCache | None, task: tuple[Case, Path | None]
+) -> Features:
+    case, entry = task
+    if cache is None or entry is None:
+        return describe(case)
+    if (features := cache.load(entry)) is None:
+        cache.store(entry, features := describe(case))
+    return features
 
 
 def _describe(recipe: MaskRecipe, runtime: Runtime, in_pixels: bool, case: Case) -> Features:
