@@ -241,3 +241,9 @@ def test_the_paper_recipe_reports_patches_and_scores_a_region(tmp_path):
         30 <= int(each["i"]) < 34 and each["k"] == "12"
         for each in read_sheet(tmp_path / "out/lesions.csv")
     )
+
+
+def test_predicting_on_a_labelled_folder_leaves_out_its_masks(finder, tmp_path):
+    write_lesions(tmp_path, patients=2)
+    (tmp_path / "new.nii.gz").write_bytes((tmp_path / "1.nii.gz").read_bytes())
+    assert [row["patient"] for row in noctule.load(finder).predict(tmp_path)] == ["p0", "p1", ""]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from noctule.cohort.case import Case, Layout, require_layout
-from noctule.cohort.sheets import require_sheet, sheet_cases
+from noctule.cohort.sheets import open_sheet, require_sheet, sheet_cases
 from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.errors import InputError
 from noctule.scans.finding import Source, find_scans
@@ -17,8 +17,7 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> lis
     cases: list[Case] = []
     for path in inputs:
         if path.is_dir():
-            finds = find_scans(path, volumes=volumes)
-            cases += [Case(source.path.as_posix(), source) for source in finds.sources]
+            cases += _in_folder(path, layout, volumes)
         elif path.suffix.lower() in SHEET_SUFFIXES and path.is_file():
             cases += sheet_cases(require_sheet(path, layout), labelled=False)
         else:
@@ -29,6 +28,19 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> lis
         names = ", ".join(map(str, inputs[:5])) or "the inputs"
         raise InputError(f"No scan was found at {names}. Give files, folders or a sheet of paths.")
     return cases
+
+
+def _in_folder(folder: Path, layout: Layout, volumes: bool) -> list[Case]:
+    """Every scan in the folder. Its labels sheet, if any, tells masks apart and gives
+    pixel sizes.
+    """
+    files = [folder / f"labels{suffix}" for suffix in SHEET_SUFFIXES]
+    sheet = next((open_sheet(file, layout) for file in files if file.is_file()), None)
+    listed = sheet_cases(sheet, labelled=False) if sheet and sheet.rows else []
+    known = {path for case in listed for path in (case.source.path, case.mask)}
+    found = find_scans(folder, volumes=volumes).sources
+    others = [each for each in found if known.isdisjoint((each.path, *each.slices))]
+    return listed + [Case(source.path.as_posix(), source) for source in others]
 
 
 def anchored(case: Case) -> Case:

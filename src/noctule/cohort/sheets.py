@@ -80,7 +80,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     if not sheet.rows:
         raise InputError(f"{sheet.path} has no rows below its header. Add one row for each scan.")
     rows = [cells + [""] * (len(sheet.header) - len(cells)) for _, cells in sheet.rows]
-    wanted = sheet.columns.keys() if labelled else sheet.columns.keys() - {"label", "mask", "split"}
+    wanted = sheet.columns.keys() if labelled else sheet.columns.keys() - {"label", "split"}
     table = {role: [cells[sheet.columns[role]] for cells in rows] for role in wanted}
     # An optional column that is empty throughout is as good as absent.
     required = ("path", "mask" if any(table.get("mask", ())) or "label" not in table else "label")

@@ -70,8 +70,10 @@ class LayerFitness:
         """(candidates,) for layers (candidates, inputs + 1, nodes)."""
         budget = CPU_VALUES if self.train.is_cpu else GPU_VALUES
         together = max(1, budget // (len(self.train) * layers.shape[2]))
-        parts = layers.to(self.train.device).split(together)
-        return torch.cat([self._errors(part.to(self.dtype), budget) for part in parts])
+        parts = layers.split(together)
+        return torch.cat(
+            [self._errors(part.to(self.train.device, self.dtype), budget) for part in parts]
+        )
 
     @cached_property
     def _inputs(self) -> tuple[Tensor, Tensor]:

@@ -58,12 +58,13 @@ class Hardware:
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    """`device` is auto, cpu, cuda, cuda:N or mps. `auto` prefers a GPU, and bfloat16 if native."""
+    """`device` is auto, cpu, cuda, cuda:N or mps. `auto` prefers CUDA, and bfloat16 if native."""
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     present = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
-    present += ["mps"] * torch.backends.mps.is_available()
     name = present[:2][-1] if device == "auto" else re.sub("^cuda$", "cuda:0", device)
+    # Only on request: torch's support of Apple GPUs lacks some linear algebra.
+    present += ["mps"] * torch.backends.mps.is_available()
     if name not in present:
         raise InputError(f"This computer has no device {device!r}. It has: {', '.join(present)}.")
     chosen = torch.device(name)
