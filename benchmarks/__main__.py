@@ -37,5 +37,5 @@ with tempfile.TemporaryDirectory() as scratch:
     )
     os.environ["NOCTULE_CACHE"] = str(bench.work / "cache")
     for name in arguments.names or BENCHMARKS:
-        print(f"\n## {name}\n\n{BENCHMARKS[name].__doc__}", flush=True)
+        print(f"\n## {name}\n\n{' '.join(BENCHMARKS[name].__doc__.split())}", flush=True)
         BENCHMARKS[name](bench)

@@ -1,12 +1,12 @@
 """Problems and timing that Noctule and its peers share. It runs in both environments."""
 
+import copy
 import time
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from sklearn import datasets
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 DIMENSIONS, BOUND, BUDGET, POPULATION, SEEDS = 30, 5.12, 10_000, 20, range(5)
@@ -59,17 +59,16 @@ def tabular(rows, features):
 
 
 def held_out_accuracies(model):
+    def accuracy(x, y):
+        right = []
+        for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y):
+            scaled = StandardScaler().fit(x[train]).transform(x)
+            fitted = copy.deepcopy(model).fit(scaled[train], y[train])
+            right.extend(np.ravel(fitted.predict(scaled[test])) == y[test])
+        return 100 * float(np.mean(right))
+
     sets = (datasets.load_breast_cancer, datasets.load_wine, datasets.load_digits)
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    return [
-        100
-        * float(
-            cross_val_score(
-                make_pipeline(StandardScaler(), model), *load(return_X_y=True), cv=folds
-            ).mean()
-        )
-        for load in sets
-    ]
+    return [accuracy(*load(return_X_y=True)) for load in sets]
 
 
 def picture():
