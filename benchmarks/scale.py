@@ -23,15 +23,22 @@ with torch.no_grad():
 def reading(bench):
     """`check` beside just decoding the same files on one core, in seconds."""
     sets = {name: bench.data / name for name in ("tumour-folders", "chest-xray")}
+    random = np.random.default_rng(0)
     for count in (3000, 30_000):
-        sets[f"{count:,} phantoms"] = write_phantoms(
-            bench.scratch / f"check-{count}", count // 10, 10, 256
-        ).parent
+        sets[f"{count:,} random textures"] = folder = bench.scratch / f"check-{count}"
+        for label in range(2):
+            (folder / f"{label}").mkdir(parents=True)
+        for number in range(count):
+            texture = Image.fromarray(random.integers(256, size=(48, 48), dtype=np.uint8))
+            texture.resize((256, 256)).save(folder / f"{number % 2}/{number}.jpg", quality=90)
 
     def row(name, folder):
         files = [file for file in folder.rglob("*.*") if file.suffix != ".csv"]
-        decoding = least_seconds(lambda: [np.asarray(Image.open(file)).shape for file in files], 2)
-        ours = least_seconds(lambda: noctule.check(folder), 2)
+        repeats = 3 if len(files) < 10_000 else 1
+        decoding = least_seconds(
+            lambda: [np.asarray(Image.open(file)).shape for file in files], repeats
+        )
+        ours = least_seconds(lambda: noctule.check(folder), repeats)
         return [name, decoding, ours, ours / decoding, bench.command("check", folder)[0]]
 
     table(
@@ -69,9 +76,9 @@ def doors(bench):
 
 
 def volumes(bench):
-    """300 head phantoms of 160 x 128 x 72; half have one lesion of 5 mm radius."""
+    """100 head phantoms of 160 x 128 x 72; half have one lesion of 5 mm radius."""
     random, rows = np.random.default_rng(0), []
-    for patient in range(300):
+    for patient in range(100):
         values, deep = head((160, 128, 72), random)
         if patient % 2:
             values += 0.3 * np.exp(-(lesion(deep, 3, random) ** 4))

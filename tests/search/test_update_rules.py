@@ -84,7 +84,7 @@ def test_differential_evolution_shrinks_its_factor():
     search = started("de", *draws, *draws)
     assert search.ask()[2, 0] == pytest.approx(0.8 + 0.9 * (0.5 - 0.8 + 0.4 - 0.8))
     search.tell(np.array([9.0, 9, 9, 2]))  # the mean's gap to the best falls from 2 to 1
-    assert search.ask()[2, 0] == pytest.approx(0.8 + (0.55 + 0.35 / 2) * -0.7)
+    assert search.ask()[2, 0] == pytest.approx(0.8 + (0.7 + 0.2 / 2) * -0.7)
 
 
 @pytest.mark.parametrize(

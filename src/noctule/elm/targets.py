@@ -62,7 +62,7 @@ class Targets:
         for label in self.labels.unique().tolist() if not chosen.all() else []:
             first = turns[index[self.labels.cpu() == label]].unique()[:3]
             chosen |= torch.isin(turns[index], first)
-        rows = chosen.nonzero()[:, 0].to(self.groups.device)
+        rows: Tensor = chosen.nonzero()[:, 0].to(self.groups.device)
         return rows[:: -(-len(rows) // (hard_limit or len(rows)))]
 
     def squared_error(self, scores: Tensor) -> Tensor:

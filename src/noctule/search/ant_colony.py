@@ -13,7 +13,7 @@ class AntColony(Optimizer):
     """For each coordinate an ant picks a member of the ranked archive and samples around it."""
 
     locality: float = 0.3
-    evaporation: float = 1.0
+    evaporation: float = 0.8
 
     def prepare(self) -> None:
         ranks = np.arange(self.population)

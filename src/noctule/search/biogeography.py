@@ -18,7 +18,7 @@ class Biogeography(Optimizer):
     """
 
     momentum: float = 1.0
-    mutation: float = 0.02
+    mutation: float = 0.03
     elites: int = 2
 
     def prepare(self) -> None:

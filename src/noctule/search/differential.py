@@ -12,7 +12,7 @@ from noctule.search.optimizer import Optimizer
 class DifferentialEvolution(Optimizer):
     """Current-to-elite mutation whose factor shrinks as the mean cost nears the best."""
 
-    smallest_factor: float = 0.55
+    smallest_factor: float = 0.7
     largest_factor: float = 0.9
     elite_share: float = 0.25
 

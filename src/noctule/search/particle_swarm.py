@@ -12,7 +12,7 @@ from noctule.search.optimizer import Optimizer
 class ParticleSwarm(Optimizer):
     """Particles are drawn to their own best places, kept in `positions`, and to the swarm's."""
 
-    inertia: float = 0.6
+    inertia: float = 0.7
     own_pull: float = 2.2
     swarm_pull: float = 1.4
     top_speed: float = 0.1
