@@ -24,13 +24,17 @@ def reading(bench):
     """`check` beside just decoding the same files on one core, in seconds."""
     sets = {name: bench.data / name for name in ("tumour-folders", "chest-xray")}
     random = np.random.default_rng(0)
-    for count in (3000, 30_000):
-        sets[f"{count:,} random textures"] = folder = bench.scratch / f"check-{count}"
+    for count, side, kind in ((3000, 256, "jpg"), (30_000, 256, "jpg"), (60, 2000, "png")):
+        sets[f"{count:,} textures, {side} px {kind.upper()}"] = folder = (
+            bench.scratch / f"check-{count}"
+        )
         for label in range(2):
             (folder / f"{label}").mkdir(parents=True)
         for number in range(count):
             texture = Image.fromarray(random.integers(256, size=(48, 48), dtype=np.uint8))
-            texture.resize((256, 256)).save(folder / f"{number % 2}/{number}.jpg", quality=90)
+            texture.resize((side, side)).save(
+                folder / f"{number % 2}/{number}.{kind}", quality=90, compress_level=1
+            )
 
     def row(name, folder):
         files = [file for file in folder.rglob("*.*") if file.suffix != ".csv"]

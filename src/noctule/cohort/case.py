@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -54,12 +55,14 @@ class Case:
         return (self.pixel_mm, self.pixel_mm, *thickness)[: scan.pixels.ndim]
 
 
+@lru_cache(maxsize=4096)
 def spelling_key(text: str) -> str:
     """Equal for texts that differ only in case, spaces, Unicode form, a full stop or a '.0'."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", folded)
 
 
+@lru_cache(maxsize=4096)
 def heading_key(text: str) -> str:
     """Equal for 'Patient ID', 'patient_id' and 'PatientID'."""
     return re.sub(r"[\W_]", "", spelling_key(text))

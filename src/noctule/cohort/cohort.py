@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.errors import InputError, count, listing
 from noctule.foundation.progress import Progress, silent, tracked
-from noctule.foundation.workers import in_parallel
+from noctule.foundation.workers import batches, in_parallel
 from noctule.scans.finding import is_hidden
 from noctule.scans.reading import UnreadableError, reading_workers
 
@@ -88,7 +89,11 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
     require_layout(layout)
     listed, passed_over = _list_cases(Path(data).expanduser(), layout)
     workers = reading_workers([case.source for case in listed])
-    results = in_parallel(profile_case, listed, workers)
+    # Small files go in batches: handing each to a thread would cost as much as reading it.
+    work = batches(listed, min(32, len(listed) // 64 + 1))
+    results = chain.from_iterable(
+        in_parallel(lambda batch: list(map(profile_case, batch)), work, workers)
+    )
     cases, profiles, unreadable = [], [], []
     for result, case in zip(
         tracked(results, "Reading", len(listed), progress), listed, strict=True

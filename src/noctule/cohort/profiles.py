@@ -1,11 +1,11 @@
 """The few kilobytes that are kept of each scan after it has been read once."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from xxhash import xxh3_128
 
 from noctule.cohort.case import Case
 from noctule.foundation.aliases import Array
@@ -32,7 +32,7 @@ class Profile:
     Attributes:
         digest: equal for scans with equal values, however they are stored.
         thumbnail: uint8 (64, 64) over the full range; a volume's central slab.
-        border: the mean and deviation of the outermost pixels, in the file's own values.
+        border: the mean and spread of the outermost pixels, in the file's own values.
         blank: next to nothing is in the picture.
     """
 
@@ -54,18 +54,21 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         mask = read_mask(case.mask, scan) if case.mask else None
     except UnreadableError as error:
         return error
-    values = upright(scan).apply(scan.channels)
-    digest = hashlib.sha256(repr(values.shape).encode())
+    values = upright(scan).apply(scan.pixels)
+    digest = xxh3_128(repr(values.shape).encode())
     for plane in values:
         digest.update(np.ascontiguousarray(plane).data)
     margin = int(0.45 * len(values))
     central = values[margin : len(values) - margin]
-    picture = central[0, ..., 0] if central.shape[::3] == (1, 1) else central.mean(axis=(0, 3))
-    small = np.asarray(Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
+    picture = central[0] if len(central) == 1 else central.mean(axis=0)
+    small = np.asarray(
+        Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR, reducing_gap=2)
+    )
     # Not the very brightest, which may be one hot pixel.
     low, high = small.min(), np.partition(small, -9, axis=None)[-9]
     thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).clip(0, 255).astype(np.uint8)
     edge = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
+    level = float(edge.sum()) / edge.size
     filled = np.count_nonzero(small > low + (high - low) / 32) / thumbnail.size
     return Profile(
         digest.hexdigest(),
@@ -74,7 +77,7 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         () if scan.affine is None else tuple(scan.affine.ravel().tolist()),
         {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
         thumbnail,
-        border=(float(edge.mean()), float(edge.std())),
+        border=(level, float(abs(edge - level).sum()) / edge.size),
         blank=bool(filled < 0.01),
         marks=None if mask is None else _marks(mask, scan.pixels, case.spacing(scan)),
     )
@@ -93,4 +96,4 @@ def _marks(mask: Array, pixels: Array, spacing: tuple[float, ...] | None) -> Mar
         dark.append(
             bool(not near.all() and values[near == number].mean() < values[near == 0].mean())
         )
-    return Marks(hashlib.sha256(np.packbits(mask).data).hexdigest(), tuple(spans), tuple(dark))
+    return Marks(xxh3_128(np.packbits(mask).data).hexdigest(), tuple(spans), tuple(dark))

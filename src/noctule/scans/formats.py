@@ -16,7 +16,7 @@ SCAN_SUFFIXES = (
 
 def detect_format(path: Path) -> Format | None:
     """The family of formats that the file's first bytes announce."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         head = file.read(1024)
     if head.startswith(b"\x1f\x8b"):
         head = zlib.decompressobj(wbits=31).decompress(head, 1024)

@@ -32,20 +32,17 @@ class Turn:
     shape: tuple[int, ...]
 
     @property
-    def _reversed(self) -> tuple[int, ...]:
-        return tuple(axis for axis in range(3) if self.flipped[axis])
+    def _steps(self) -> tuple[slice, ...]:
+        return tuple(slice(None, None, -1 if flipped else 1) for flipped in self.flipped)
 
     def apply(self, array: Array) -> Array:
         """The view of an array of `shape`, which may have a further axis of channels."""
         array = array[:, :, None] if len(self.shape) == 2 else array
-        return np.flip(
-            array.transpose(*self.axes, *range(3, array.ndim)),
-            self._reversed,
-        )
+        return array.transpose(*self.axes, *range(3, array.ndim))[self._steps]
 
     def undo(self, view: Array) -> Array:
         """A (slices, rows, columns) array in the scan's own order."""
-        return np.flip(view, self._reversed).transpose(np.argsort(self.axes)).reshape(self.shape)
+        return view[self._steps].transpose(np.argsort(self.axes)).reshape(self.shape)
 
     def indices(self, points: Array) -> Array:
         """The scan's own (i, j, k) of (n, 3) points in the view."""

@@ -47,15 +47,18 @@ def make_scan(
     spacing: Sequence[float] | None = None,
 ) -> Scan:
     """A `Scan` from decoded values, whose last axis holds red, green and blue if `rgb`."""
-    values = _finite(values)
-    colour = None
+    if (
+        rgb
+        and (values[..., 0] == values[..., 1]).all()
+        and (values[..., 1] == values[..., 2]).all()
+    ):
+        values, rgb = values[..., 0], False
+    values, colour = _finite(values), None
     if rgb:
-        red, green, blue = np.moveaxis(values, -1, 0)
-        # Written from green so that grey saved as colour keeps its exact values.
-        grey = green + LUMA[0] * (red - green) + LUMA[2] * (blue - green)
         # Compression leaves faint tints in grey pictures; those are no information.
-        tinted = np.maximum(abs(red - green), abs(blue - green)) > 0.04 * np.ptp(values)
-        colour, values = (values if tinted.mean() > 0.001 else None), grey
+        red, green, blue = np.moveaxis(values[::3, ::3], -1, 0)
+        tinted = np.maximum(abs(red - green), abs(blue - green)) > 0.04 * np.ptp(green)
+        colour, values = (values if tinted.mean() > 0.001 else None), values @ LUMA
     if affine is not None:
         spacing = np.linalg.norm(affine[:3, : values.ndim], axis=0).tolist()
     known = spacing is not None and all(0 < step < math.inf for step in spacing)
