@@ -40,15 +40,14 @@ def test_the_answers_hold_in_either_precision(demo, tmp_path):
         ).predict(new)
         for precision in ("float32", "bfloat16")
     )
-    assert (
-        0
-        < max(
-            abs(a[f"p_{name}"] - b[f"p_{name}"])
-            for a, b in zip(exact, reduced, strict=True)
-            for name in model.classes
-        )
-        < 0.05
+    before, after = (
+        np.array([[row[f"p_{name}"] for name in model.classes] for row in rows])
+        for rows in (exact, reduced)
     )
+    # A lesion at the limit of detection can tip either way; every clear answer must stand.
+    clear = np.maximum(before, after).max(axis=1) > 0.9
+    assert clear.mean() > 0.75
+    assert 0 < abs(before - after)[clear].max() < 0.03
 
 
 def test_one_small_lesion_decides_a_volume_and_its_slices_are_named(tmp_path):

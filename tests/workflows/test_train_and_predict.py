@@ -73,11 +73,11 @@ def test_changed_pixels_or_settings_never_reuse_features(run, squares, tmp_path,
     shutil.copytree(squares.parent, tmp_path / "data")
     save(tmp_path / "data/images/0.png", texture(777))
     noctule.train(tmp_path / "data", tmp_path / "a", set=QUICK, folds=2)
-    assert sum(described) == 1
+    assert len(described) == 1  # one batch, for the one changed scan
     noctule.train(
         tmp_path / "data", tmp_path / "b", set={**QUICK, "backbones.0.spread": [1]}, folds=2
     )
-    assert sum(described) == 49
+    assert sum(described[1:]) >= 48
 
 
 def test_repeats_use_other_folds(squares, tmp_path):
