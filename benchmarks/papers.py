@@ -4,7 +4,7 @@ SEARCHES = ("ga", "pso", "aco")
 
 
 def rbebt(bench):
-    """RBEBT beside fine-tuning for the same 4 epochs, at 112 pixels."""
+    """RBEBT beside fine-tuning for the same 4 epochs, at 96 pixels."""
     recipes = [
         "rbebt",
         "rbebt:classifier=network",
@@ -13,7 +13,7 @@ def rbebt(bench):
         "finetune",
     ]
     for data in ("tumour-folders", "tumour-types"):
-        bench.compare(f"rbebt-{data}", bench.data / data, recipes, set={"size": 112, "epochs": 4})
+        bench.compare(f"rbebt-{data}", bench.data / data, recipes, set={"size": 96, "epochs": 4})
 
 
 def ms_paper(bench):
