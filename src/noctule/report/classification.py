@@ -42,7 +42,7 @@ def doubts(metrics: Metrics) -> Iterator[str]:
     """What the figures themselves warn of."""
     section = leading(metrics)
     if (section["balanced_accuracy"]["low"] or 0) <= 1 / len(metrics["classes"]):
-        yield "The interval includes guessing: this is no evidence that the model works."
+        yield "The result is not clearly above guessing, so it does not show that the model works."
     if unfamiliar := section.get("unfamiliar"):
         yield f"{unfamiliar:,} of the {section['count']:,} scans are unlike anything in training."
 
@@ -51,7 +51,8 @@ def tables(metrics: Metrics) -> Iterator[Table]:
     """Overall figures, those of each class, and the confusion matrix."""
     section, columns = leading(metrics), side_by_side(metrics)
     if section["per_patient"] and section["per_patient"]["count"] < section["count"]:
-        columns["Per patient"] = section["per_patient"]
+        first, *others = columns.items()
+        columns = dict([first, ("The same, per patient", section["per_patient"]), *others])
     rows = [
         [title, *(with_interval(each[key], form) for each in columns.values())]
         for key, (title, form) in OVERALL.items()
