@@ -9,11 +9,17 @@ from support import texture
 
 from noctule import Scan
 from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
+from noctule.foundation.hardware import choose_hardware
 from noctule.lesions.findings import region_findings, spot_findings
 from noctule.lesions.frame import Frame
 from noctule.lesions.learning import HardLearner, HardSettings, margins
 from noctule.lesions.matching import Reference
 from noctule.lesions.spots import find_spots, ring_features
+from noctule.lesions.windows import cut_windows
+from noctule.networks.frozen import FrozenBackbone
+from noctule.networks.runtime import Runtime
+from noctule.networks.weights import Weights
+from noctule.recipes.catalogue import load_recipe
 
 
 def frame_of(values, spacing=(1.0, 1.0, 2.0)):
@@ -122,3 +128,17 @@ def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
         [True, False],
     )
     assert findings.mask.sum() == 2
+
+
+def test_fc8_of_a_window_is_the_output_of_vgg():
+    runtime, frame = (
+        Runtime(choose_hardware("cpu", "float32"), Weights()),
+        frame_of(texture(0, (60, 60, 2))),
+    )
+    points = torch.tensor([[1, 30, 20]])
+    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).describe(frame, runtime, points)[
+        "features"
+    ]
+    vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()
+    expected = vgg.network(vgg.normalise(cut_windows(frame, points, 41, 0.5, 224)))
+    torch.testing.assert_close(ours.float(), expected, atol=0.01, rtol=0)

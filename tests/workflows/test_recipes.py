@@ -76,7 +76,7 @@ def test_trains_predicts_and_exports(name, squares, tmp_path):
         )
 
 
-@pytest.mark.parametrize("backbone", ["alexnet", TINY_VIT])
+@pytest.mark.parametrize("backbone", ["alexnet", "resnet50", "mobilenetv2_100", "vgg11", TINY_VIT])
 def test_other_kinds_of_backbone_take_the_head(backbone):
     import torch
 
