@@ -58,7 +58,9 @@ def write_phantoms(
             finding = {"clear": 0, "ring": ring, "solid": solid}[label] * random.uniform(0.1, 0.4)
             noise = random.normal(0, 0.02 if site == "north" else 0.03, anatomy.shape)
             path = f"images/phantom-{patient:03}-{scan}.png"
-            pixels = 255 * abs(anatomy + finding + noise).clip(0, 1)
+            # Nobody lies the same way twice.
+            moved = np.roll(anatomy + finding, (2 * scan, -scan), (0, 1))
+            pixels = 255 * abs(moved + noise).clip(0, 1)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / path)
             lines.append(f"{path},{label},phantom-{patient:03},{site}")
     (folder / "labels.csv").write_text("\n".join([*lines, ""]), "utf-8")
