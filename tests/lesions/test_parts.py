@@ -140,5 +140,5 @@ def test_fc8_of_a_window_is_the_output_of_vgg():
         "features"
     ]
     vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()
-    expected = vgg.network(vgg.normalise(cut_windows(frame, points, 41, 0.5, 224)))
+    expected = vgg.network(vgg.normalise(cut_windows(frame, points, 41, 0.25, 224)))
     torch.testing.assert_close(ours.float(), expected, atol=0.01, rtol=0)

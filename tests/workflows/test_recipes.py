@@ -126,3 +126,9 @@ def test_compare_needs_two_recipes_of_one_kind(squares, tmp_path):
     for recipes, message in ((["probe"], "two or more"), (["probe", "microbleeds"], "one kind")):
         with pytest.raises(InputError, match=message):
             noctule.compare(squares, tmp_path, recipe=recipes)
+
+
+def test_settings_leave_the_caller_values_alone():
+    backbones = [{"name": TINY_VIT, "spread": [0]}]
+    recipe = load_recipe("default", {"backbones": backbones, "backbones.0.spread": [1]})
+    assert (recipe.backbones[0].spread, backbones[0]["spread"]) == ((1,), [0])

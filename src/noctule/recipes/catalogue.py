@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +111,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     if not matches:
         raise unknown(f"{values['recipe']} setting", key, sorted(places.keys() - {"method"}))
     table, last = places[matches[0]]
-    table[last] = value
+    table[last] = deepcopy(value)  # a later setting may change a part of it
 
 
 def _places(table: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
