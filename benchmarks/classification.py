@@ -47,9 +47,7 @@ def pneumonia(bench):
 
 
 def speed(bench):
-    """The whole `noctule train` on tumour-types beside `finetune`, of which a few epochs
-    are timed.
-    """
+    """The whole `noctule train` on tumour-types, beside a few timed epochs of `finetune`."""
     data, out = bench.data / "tumour-types", bench.scratch / "speed"
     seconds, peak = bench.command("train", data, "--out", out, "--overwrite", cold=True)
     parts = json.loads((out / "metrics.json").read_bytes())["seconds"]

@@ -50,10 +50,8 @@ def fitness(bench):
         (row(*size) for size in ((9122, 1000, 200), (200, 30, 400), (100_000, 100, 40))),
     )
     hardware, (x, y) = choose_hardware(), map(torch.tensor, problems.tabular(9122, 1000))
-    held, layers = (
-        torch.arange(len(y)) % 4 == 0,
-        torch.stack([random_layer(1000, 500, seed) for seed in range(20)]).to(hardware.device),
-    )
+    held = torch.arange(len(y)) % 4 == 0
+    layers = torch.stack([random_layer(1000, 500, seed) for seed in range(20)]).to(hardware.device)
 
     def costs(exact, dtype):
         targets = Targets(
@@ -69,14 +67,10 @@ def fitness(bench):
         )
         return lambda: function(layers).cpu()
 
-    quick, square = (
-        costs(torch.float32, hardware.dtype),
-        torch.randn(2048, 2048).to(hardware.device, hardware.dtype),
-    )
-    seconds, ceiling = (
-        least_seconds(quick),
-        2 * 2048**3 / least_seconds(lambda: (square @ square).sum().item(), 10),
-    )
+    quick = costs(torch.float32, hardware.dtype)
+    square = torch.randn(2048, 2048).to(hardware.device, hardware.dtype)
+    seconds = least_seconds(quick)
+    ceiling = 2 * 2048**3 / least_seconds(lambda: (square @ square).sum().item(), 10)
     needed = 20 * 2 * 500 * (9122 * 1000 + int((~held).sum()) * 500)
     print(
         f"\nA generation of 20 alone, on {hardware.device} in {hardware.dtype}: "

@@ -112,10 +112,8 @@ def growth(bench):
     """`train` and `predict` on 1,000 and on 10,000 distinct phantoms."""
 
     def row(count):
-        data, run = (
-            write_phantoms(bench.scratch / f"growth-{count}", count // 2, 2),
-            bench.scratch / f"run-{count}",
-        )
+        data = write_phantoms(bench.scratch / f"growth-{count}", count // 2, 2)
+        run = bench.scratch / f"run-{count}"
         training = bench.command("train", data, "--out", run, cold=True)
         predicting = bench.command(
             "predict", bench.scratch / "run-1000", data, "--out", bench.scratch / f"out-{count}"

@@ -99,10 +99,8 @@ def heat_maps(bench):
         for at in np.flatnonzero(
             (evidence.scored.labels == 1) & (evidence.scored.predicted[0] == 1)
         ):
-            heat, pixels = (
-                evidence.first.heat[at].numpy(),
-                noctule.read_scan(rows[at]["path"]).pixels,
-            )
+            heat = evidence.first.heat[at].numpy()
+            pixels = noctule.read_scan(rows[at]["path"]).pixels
             cells, head = (
                 np.asarray(
                     Image.fromarray(m.astype(np.float32)).resize(heat.shape, Image.Resampling.BOX)

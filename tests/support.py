@@ -73,9 +73,7 @@ def read_sheet(path):
 
 
 def changed_sheet(sheet, path, change):
-    """A copy of a sheet elsewhere. `change(index, row)` gives the cells to replace, or None to
-    drop.
-    """
+    """A copy of a sheet elsewhere. `change(index, row)` gives new cells, or None to drop it."""
     rows = [{**row, "path": sheet.parent / row["path"]} for row in read_sheet(sheet)]
     changes = [change(index, row) for index, row in enumerate(rows)]
     return write_sheet(

@@ -56,10 +56,8 @@ def test_closed_form_patient_out_scores_equal_brute_force(seed, ridge):
 @given(st.integers(0, 999), st.sampled_from([3, 10, 50]))
 def test_feature_readout_equals_ridge_regression_with_small_and_large_groups(seed, width):
     features, targets = problem(seed, width=width)
-    readout, model = (
-        feature_readout(lambda rows: rows, features, targets, 0.7),
-        Ridge(0.7, fit_intercept=False),
-    )
+    readout = feature_readout(lambda rows: rows, features, targets, 0.7)
+    model = Ridge(0.7, fit_intercept=False)
     np.testing.assert_allclose(
         readout.held_out, brute_force(model, features.numpy(), targets), atol=1e-8
     )
@@ -77,10 +75,8 @@ def test_a_singular_matrix_gets_a_finite_answer():
 
 def test_kernels_equal_their_definitions():
     x = problem(0)[0]
-    differences, gaussian = (
-        (x[:, None] - x).numpy() * 2 / 5**0.5,
-        pairwise.rbf_kernel(x, gamma=0.3 / 5),
-    )
+    differences = (x[:, None] - x).numpy() * 2 / 5**0.5
+    gaussian = pairwise.rbf_kernel(x, gamma=0.3 / 5)
     expected = {
         "linear": pairwise.linear_kernel(x) / 5,
         "polynomial": pairwise.polynomial_kernel(x, degree=3, gamma=0.3 / 5),
@@ -133,9 +129,7 @@ def test_bfloat16_ranks_candidates_as_float64_does():
     features, targets = problem(0, 2000, 100, 2000)
     layers = torch.stack([random_layer(100, 80, seed) for seed in range(20)])
     single = Targets(targets.labels, targets.weights.float(), targets.groups, 3)
-    exact, quick = (
-        fitness_of(features, targets, 1.0, torch.float64)(layers),
-        fitness_of(features.float(), single, 1.0, torch.bfloat16)(layers),
-    )
+    exact = fitness_of(features, targets, 1.0, torch.float64)(layers)
+    quick = fitness_of(features.float(), single, 1.0, torch.bfloat16)(layers)
     assert spearmanr(exact, quick).statistic > 0.99
     np.testing.assert_allclose(quick, exact, rtol=2e-3)

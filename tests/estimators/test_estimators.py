@@ -57,10 +57,8 @@ def test_degenerate_data_gives_a_sound_answer(classifier):
 def test_groups_stop_near_copies_from_vouching_for_each_other():
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(40), 5)
-    x, y = (
-        random.normal(size=(40, 20))[groups] + random.normal(0, 0.01, (200, 20)),
-        random.integers(2, size=40)[groups],
-    )
+    x = random.normal(size=(40, 20))[groups] + random.normal(0, 0.01, (200, 20))
+    y = random.integers(2, size=40)[groups]
     naive, grouped = (KernelELMClassifier().fit(x, y, groups=given) for given in (None, groups))
     assert grouped.ridge_ > 100 * naive.ridge_
     assert grouped.predict_proba(random.normal(size=(50, 20))).max() < 0.8

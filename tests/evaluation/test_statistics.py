@@ -22,11 +22,9 @@ def test_weighted_metrics_equal_scikit_learn(seed):
     random = np.random.default_rng(seed)
     labels, weights = np.arange(45) % 3, random.integers(1, 4, 45)
     chances = softmax(random.integers(3, size=(45, 3)) + np.eye(3)[labels], axis=1)  # with ties
-    ours, pair, options = (
-        measure(scored_of(labels, labels, chances), weights[None] * 1.0),
-        (labels, chances.argmax(1)),
-        {"sample_weight": weights},
-    )
+    ours = measure(scored_of(labels, labels, chances), weights[None] * 1.0)
+    pair = (labels, chances.argmax(1))
+    options = {"sample_weight": weights}
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(*pair, **options)
     expected = {
         "accuracy": metrics.accuracy_score(*pair, **options),
@@ -56,10 +54,8 @@ def test_intervals_cover_the_truth_about_95_percent_of_the_time(
     monkeypatch.setattr(intervals, "RESAMPLES", 500)
     random, covered = np.random.default_rng(0), []
     groups = np.repeat(np.arange(patients), 4)
-    labels, truth = (
-        groups % 2,
-        {"balanced_accuracy": ndtr(separation), "auc": ndtr(separation * 2**0.5)},
-    )
+    labels = groups % 2
+    truth = {"balanced_accuracy": ndtr(separation), "auc": ndtr(separation * 2**0.5)}
     for _ in range(300):
         # Most of the noise is the patient's own, as with neighbouring slices.
         scores = (

@@ -131,10 +131,8 @@ def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
 
 
 def test_fc8_of_a_window_is_the_output_of_vgg():
-    runtime, frame = (
-        Runtime(choose_hardware("cpu", "float32"), Weights()),
-        frame_of(texture(0, (60, 60, 2))),
-    )
+    runtime = Runtime(choose_hardware("cpu", "float32"), Weights())
+    frame = frame_of(texture(0, (60, 60, 2)))
     points = torch.tensor([[1, 30, 20]])
     ours = load_recipe("vgg-elm-gba", {"input_size": 224}).describe(frame, runtime, points)[
         "features"

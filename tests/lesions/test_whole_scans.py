@@ -57,10 +57,8 @@ def test_the_files_alone_reproduce_the_figures(finder, bleeds):
     for row, given in zip(
         read_sheet(finder.folder / "predictions.csv"), read_sheet(bleeds), strict=True
     ):
-        truth, mask = (
-            nibabel.load(bleeds.parent / given["mask"]),
-            nibabel.load(finder.folder / row["predicted_mask"]),
-        )
+        truth = nibabel.load(bleeds.parent / given["mask"])
+        mask = nibabel.load(finder.folder / row["predicted_mask"])
         np.testing.assert_array_equal(mask.affine, truth.affine)
         assert float(row["lesion_volume_mm3"]) == pytest.approx(
             mask.get_fdata().sum() * 1.2 * 1.2 * 2, abs=0.01

@@ -53,10 +53,8 @@ def test_one_odd_token_is_found_in_scans_of_any_length():
 
 
 def test_a_scan_is_described_without_its_own_label():
-    scans, labels = (
-        packed(torch.randn(80, 1, 16, 3, 3, generator=torch.Generator().manual_seed(0))),
-        torch.arange(80) % 2,
-    )
+    scans = packed(torch.randn(80, 1, 16, 3, 3, generator=torch.Generator().manual_seed(0)))
+    labels = torch.arange(80) % 2
     swapped = torch.where(BLIND == 0, 1 - labels, labels)
     before, after = attend(scans, labels), attend(scans, swapped)
     assert [torch.equal(a.read, b.read) for a, b in zip(before, after, strict=True)] == (

@@ -151,10 +151,8 @@ def test_two_runs_share_a_cold_cache_which_has_a_limit(run, squares, tmp_path, m
 @pytest.fixture
 def dask(tmp_path, tiny_weights):
     """A scheduler's address on loopback, and its two workers."""
-    file, quiet = (
-        tmp_path / "scheduler.json",
-        {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL},
-    )
+    file = tmp_path / "scheduler.json"
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     shared = [
         "--host",
         "127.0.0.1",

@@ -30,10 +30,8 @@ def test_the_demo_learns_and_says_where_the_report_is(demo):
 
 
 def test_the_answers_hold_in_either_precision(demo, tmp_path):
-    model, new = (
-        noctule.load(demo[0] / "run"),
-        write_phantoms(tmp_path, patients=12, scans_each=1, seed=1),
-    )
+    model = noctule.load(demo[0] / "run")
+    new = write_phantoms(tmp_path, patients=12, scans_each=1, seed=1)
     exact, reduced = (
         Model(
             model.recipe.model_copy(update={"precision": precision}), model.backbones, model.learnt

@@ -98,7 +98,8 @@ def _signatures(thumbnails: Array) -> Array:
 
 
 def _same_picture(first: Array, second: Array, allowed: float) -> bool:
-    fine, coarse = gaussian_matrix(THUMBNAIL, 0.6), gaussian_matrix(THUMBNAIL, 2.0)
+    fine = gaussian_matrix(THUMBNAIL, 0.6)
+    coarse = gaussian_matrix(THUMBNAIL, 2.0)
     one, other = (fine @ each @ fine.T - coarse @ each @ coarse.T for each in (first, second))
     flips = (other, other[::-1], other[:, ::-1], other[::-1, ::-1])
     other = max(flips, key=lambda flipped: np.vdot(one, flipped))

@@ -28,9 +28,7 @@ def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:
 
 
 def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
-    """Marks the cases whose picture was seen, also as a copy, and those whose patient's
-    name was.
-    """
+    """Marks the cases whose picture or a copy was seen, and those whose patient's name was."""
     known = 2 * np.unpackbits(seen["pictures"], axis=1).astype(np.float32) - 1
     pictured = np.zeros(len(cohort.cases), bool)
     # Mirroring a picture negates its odd frequencies.

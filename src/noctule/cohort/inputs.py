@@ -31,9 +31,7 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> lis
 
 
 def _in_folder(folder: Path, layout: Layout, volumes: bool) -> list[Case]:
-    """Every scan in the folder. Its labels sheet, if any, tells masks apart and gives
-    pixel sizes.
-    """
+    """Every scan in the folder. Its labels sheet tells masks apart, and gives pixel sizes."""
     files = [folder / f"labels{suffix}" for suffix in SHEET_SUFFIXES]
     sheet = next((open_sheet(file, layout) for file in files if file.is_file()), None)
     listed = sheet_cases(sheet, labelled=False) if sheet and sheet.rows else []

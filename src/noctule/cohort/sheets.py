@@ -116,9 +116,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
 
 
 def _splits(table: Mapping[str, list[str]], others: list[list[str]]) -> list[Split]:
-    """From the split column, else from any column or folder that reads train and test
-    throughout.
-    """
+    """From the split column, else from any column or folder that only reads train and test."""
     if "split" in table:
         return [SPLIT_NAMES[heading_key(cell)] for cell in table["split"]]
     folders = (re.findall(r"(?:^|[/\\])(\w+)(?=[/\\])", path.lower()) for path in table["path"])

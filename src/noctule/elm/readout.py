@@ -69,7 +69,8 @@ def feature_readout(
     rows = targets.sample(SCORED_ROWS)
     scored, root = targets.take(rows), roots[rows].cpu().double()
     rotated = torch.cat([features_of(c) @ axes.to(c) for c in inputs[rows].split(CHUNK_ROWS)])
-    weighted, values = rotated.cpu().double() * root, scored.values.cpu().double() * root
+    weighted = rotated.cpu().double() * root
+    values = scored.values.cpu().double() * root
 
     def fit(ridge: float) -> Readout:
         scores = _without_own_group(weighted, values, variances + ridge, right, scored.blocks)

@@ -75,7 +75,8 @@ def select_features(
 
     With `share`, exactly that share is kept. The search starts from all features.
     """
-    error, width = _GroupError.on_sample(features, targets, seed), features.shape[1]
+    error = _GroupError.on_sample(features, targets, seed)
+    width = features.shape[1]
 
     def decode(votes: Array) -> Tensor:
         kept = votes > 0.5

@@ -71,7 +71,8 @@ def search_layer(
 ) -> tuple[Tensor, SearchResult]:
     """The hidden layer with the least error on the rows marked in `judging`, from a random one."""
     start = random_layer(features.shape[1], settings.hidden_nodes, seed)
-    features, learning = standardise(fit_scaling(features, targets.weights), features), ~judging
+    features = standardise(fit_scaling(features, targets.weights), features)
+    learning = ~judging
     if settings.fitness == "training" or not judging.any():
         learning = judging = torch.ones_like(judging)
     train, train_targets = features[learning], targets.take(learning)

@@ -26,7 +26,8 @@ def fit_calibration(
     gain, offsets = 1.0, np.zeros(classes)
     if len(scores):
         spread = float(scores.std(axis=1).mean()) or 1.0
-        unit, counts = scores.astype(float) / spread, np.bincount(labels, minlength=classes)
+        unit = scores.astype(float) / spread
+        counts = np.bincount(labels, minlength=classes)
         weights = 1 / (counts[labels] * np.count_nonzero(counts))
         # Platt's targets: separable scores must not give certainty.
         doubt = (1 / (counts[labels] + 2))[:, None]

@@ -52,7 +52,8 @@ class Classifier:
     ) -> None:
         self.device = runtime.hardware.device
         self.scorer = recipe.scorer(part(state, "recipe", self.device), runtime, explain=explain)
-        self.calibration, self.familiar = part(state, "calibration"), part(state, "novelty")
+        self.calibration = part(state, "calibration")
+        self.familiar = part(state, "novelty")
 
     def predict(self, scans: Sequence[Features]) -> Predictions:
         """One row for each scan."""
@@ -69,7 +70,8 @@ class Classifier:
         balanced, probabilities = calibrate(self.calibration, scores.values.cpu())
         each = torch.arange(len(balanced))
         strange = novelty(self.familiar, scores.embedding.cpu()) if self.familiar else 0.0 * each
-        views, heat = torch.full((len(each), DECIDING_VIEWS), -1), torch.empty(len(each), 0, 0)
+        views = torch.full((len(each), DECIDING_VIEWS), -1)
+        heat = torch.empty(len(each), 0, 0)
         if scores.maps is not None:
             maps = scores.maps.cpu()[each, balanced.argmax(1)]
             evidence, strongest = maps.sum((2, 3)).topk(min(DECIDING_VIEWS, maps.shape[1]))

@@ -47,6 +47,11 @@ class ScanScore:
         return int(np.count_nonzero(self.detected & (self.matches == 0)))
 
     @property
+    def errors(self) -> int:
+        """Lesions missed, and false positives."""
+        return self.lesions - self.found + self.false
+
+    @property
     def dice(self) -> float:
         """0 for a scan without lesions, which no mean includes."""
         return 2 * self.overlap / (self.volume + self.true_volume or 1)
@@ -65,13 +70,9 @@ class ScoredScans:
 
     @cached_property
     def _curves(self) -> Array:
-        """(scans, 2, thresholds): lesions found and false positives, from a strict
-        threshold down.
-        """
-        hits = np.unique(np.concatenate([scan.scores[scan.matches > 0] for scan in self.scans]))[
-            ::-1
-        ]
-        thresholds = np.r_[np.inf, hits[:: len(hits) // MOST_THRESHOLDS + 1]]
+        """(scans, 2, thresholds): lesions found and false positives, strictest threshold first."""
+        hits = np.unique(np.concatenate([scan.scores[scan.matches > 0] for scan in self.scans]))
+        thresholds = np.r_[np.inf, hits[:: -1 - len(hits) // MOST_THRESHOLDS]]
         return np.array([tally(scan.matches, scan.scores, thresholds) for scan in self.scans])
 
     def froc(self, weights: Array) -> tuple[Array, Array]:
@@ -113,17 +114,16 @@ class ScoredScans:
             )
         if scans[0].patches is not None:
             (passed, alarms), (missed, hit) = total([s.patches for s in scans]).transpose(1, 2, 0)
-            metrics["patch_sensitivity"], metrics["patch_specificity"] = (
-                ratio(hit, hit + missed),
-                ratio(passed, passed + alarms),
-            )
+            metrics["patch_sensitivity"] = ratio(hit, hit + missed)
+            metrics["patch_specificity"] = ratio(passed, passed + alarms)
             metrics["patch_accuracy"] = ratio(hit + passed, hit + passed + alarms + missed)
         return metrics
 
     def summarise(self, repeats: int, seed: int) -> dict[str, Any]:
         """Every metric with its interval."""
         patients = np.unique(self.groups, return_inverse=True)[1]
-        count, values = int(patients.max()) + 1, self.measure(np.ones((1, len(patients))))
+        count = int(patients.max()) + 1
+        values = self.measure(np.ones((1, len(patients))))
         random = np.random.default_rng(seed)
         chunks = [
             self.measure(drawn[:, patients], random.poisson(0.5, (2, len(drawn))))

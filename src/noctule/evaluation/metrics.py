@@ -94,14 +94,15 @@ def _measure_once(
     confusion = np.zeros((len(weights), classes * classes))
     confusion[:, cells] = weights @ np.eye(len(cells))[cell_of_row]
     confusion = confusion.reshape(-1, classes, classes)
-    hits, actual, called = np.diagonal(confusion, 0, 1, 2), confusion.sum(2), confusion.sum(1)
+    hits = np.diagonal(confusion, 0, 1, 2)
+    actual = confusion.sum(2)
+    called = confusion.sum(1)
     total = actual.sum(1)
-    accuracy, chance = ratio(hits.sum(1), total), ratio((actual * called).sum(1), total**2)
-    sensitivity, precision, f1 = (
-        ratio(hits, actual),
-        ratio(hits, called),
-        ratio(2 * hits, actual + called),
-    )
+    accuracy = ratio(hits.sum(1), total)
+    chance = ratio((actual * called).sum(1), total**2)
+    sensitivity = ratio(hits, actual)
+    precision = ratio(hits, called)
+    f1 = ratio(2 * hits, actual + called)
     aucs = np.stack([_auc(labels == k, probabilities[:, k], weights) for k in range(classes)], 1)
     return {
         "accuracy": accuracy,

@@ -12,9 +12,7 @@ FAMILIAR_SHARE = 0.98
 
 
 def fit_novelty(embeddings: Tensor, groups: Tensor) -> dict[str, Tensor]:
-    """Keep reference scans, and the distance within which other patients' scans have a
-    neighbour.
-    """
+    """Keep reference scans, and the distance within which nearly all have another patient's."""
     kept = slice(None, None, -(-len(embeddings) // MOST_REFERENCES))
     scaling = fit_scaling(embeddings)
     references = standardise(scaling, embeddings[kept]).half()

@@ -1,3 +1,1 @@
-"""Finding lesions: candidates, their features, learning from few examples, outlines and
-matching.
-"""
+"""Finding lesions: candidates, their features, hard negatives, outlines and matching."""

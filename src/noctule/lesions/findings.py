@@ -54,19 +54,12 @@ def spot_findings(
     order = order[: np.count_nonzero(scores[order] >= threshold) + MOST_REJECTED]
     values, detected = frame.values.numpy(), scores[order] >= threshold
     mask, sizes = np.zeros(values.shape, bool), []
-    reach = np.ceil(SPOT_RADIUS_MM / frame.spacing).astype(int)
     for point, counts in zip(points[order], detected, strict=True):
-        start = np.maximum(point - reach, 0)
-        box = tuple(map(slice, start, np.minimum(point + reach + 1, values.shape)))
-        near, centre = sign * values[box], tuple(point - start)
-        offsets = [
-            (axis - c) * step
-            for axis, c, step in zip(np.ogrid[box], point, frame.spacing, strict=True)
-        ]
+        box, offsets = frame.around(point, SPOT_RADIUS_MM)
+        near, centre = sign * values[box], tuple(point - [side.start for side in box])
         half = min(near[centre], (near[centre] + np.median(near[centre[0]])) / 2)
-        parts = ndimage.label(
-            (near >= half) & (sum(each**2 for each in offsets) <= SPOT_RADIUS_MM**2)
-        )[0]
+        within = sum(each**2 for each in offsets) <= SPOT_RADIUS_MM**2
+        parts = ndimage.label((near >= half) & within)[0]
         outline = (parts == parts[centre]) & ~mask[box]
         sizes.append(outline.sum())
         mask[box] |= outline & counts
@@ -76,9 +69,7 @@ def spot_findings(
 def region_findings(
     shape: Sequence[int], points: Array, scores: Array, outline: float, threshold: float
 ) -> Findings:
-    """Each connected set of voxels that score `outline` is a lesion if its best scores
-    `threshold`.
-    """
+    """Connected voxels that score `outline` are a lesion if their best scores `threshold`."""
     order, numbers, sizes = connected_regions(shape, points, scores, outline)
     first = np.sort(np.unique(numbers, return_index=True)[1])
     first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MOST_REJECTED]
@@ -96,11 +87,10 @@ def region_findings(
 def connected_regions(
     shape: Sequence[int], points: Array, scores: Array, outline: float
 ) -> tuple[Array, Array, Array]:
-    """The candidates that score `outline`, best first; each one's region; and each
-    region's size.
-    """
+    """The candidates that score `outline`, best first; their regions; and the regions' sizes."""
     order = np.flatnonzero(scores >= outline)
-    order, mask = order[np.argsort(-scores[order], kind="stable")], np.zeros(shape, bool)
+    order = order[np.argsort(-scores[order], kind="stable")]
+    mask = np.zeros(shape, bool)
     mask[tuple(points[order].T)] = True
     numbers = number_lesions(mask)[0][tuple(points[order].T)]
     return order, numbers, np.bincount(numbers)
@@ -121,8 +111,7 @@ def best_f1_threshold(scans: Sequence[tuple[Array, Array]], lesions: int) -> flo
 
 
 def best_dice_threshold(scans: Sequence[tuple[Array, Array, int]], thresholds: Array) -> float:
-    """The threshold with the best mean Dice, for each scan's (scores, inside a lesion, lesion
-    voxels).
+    """The threshold of best mean Dice, given each scan's (scores, inside a lesion, true voxels).
 
     A scan without lesions scores 1 if it is left empty, and less for each voxel that is not.
     """

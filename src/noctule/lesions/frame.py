@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool3d, interpolate
 
 from noctule.foundation.aliases import Array
 from noctule.scans.orientation import Turn, upright
@@ -52,13 +53,10 @@ class Frame:
         return (slices @ smoothed.flatten(1)).view_as(values) if across else smoothed
 
     def sample(self, values: Tensor, points: Tensor, offsets: Tensor, step: int = 0) -> Tensor:
-        """(points, offsets): interpolated at in-plane `offsets` (n, 2) in mm, `step`
-        slices away.
-        """
+        """(points, offsets): the values at in-plane `offsets` (n, 2) in mm, `step` slices away."""
         last = torch.tensor(values.shape) - 1
-        places = (
-            points[:, None, 1:] + offsets / torch.from_numpy(self.spacing[1:]).float()
-        ).clamp_(min=0)
+        in_voxels = offsets / torch.from_numpy(self.spacing[1:]).float()
+        places = (points[:, None, 1:] + in_voxels).clamp_(min=0)
         corner = places.floor().minimum(last[1:] - 1)
         down, right = (places - corner).clamp_(max=1).unbind(2)
         width, flat = values.shape[2], values.flatten()
@@ -66,6 +64,13 @@ class Frame:
         index = (plane + corner[..., 0].long()) * width + corner[..., 1].long()
         upper, lower = (flat[at].lerp(flat[at + 1], right) for at in (index, index + width))
         return upper.lerp(lower, down)
+
+    def around(self, point: Array, reach: float) -> tuple[tuple[slice, ...], list[Array]]:
+        """The box within `reach` mm of a voxel, and its offsets in mm along each axis."""
+        steps = np.ceil(reach / self.spacing).astype(int)
+        ends = np.maximum(point - steps, 0), np.minimum(point + steps + 1, self.values.shape)
+        box = tuple(map(slice, *ends))
+        return box, [(np.ogrid[box][axis] - point[axis]) * self.spacing[axis] for axis in range(3)]
 
     def with_values(self, values: Tensor) -> "Frame":
         """The same head with slightly other values."""
@@ -84,16 +89,11 @@ class Frame:
 
     @cached_property
     def depth(self) -> Tensor:
-        """Each voxel's distance in mm from the surface of the main mass of tissue; below
-        0 outside.
-        """
-        shape = np.maximum(
-            1, np.round(self.values.shape * np.minimum(1, self.spacing / COARSE_MM))
-        ).astype(int)
+        """Each voxel's depth in mm within the main mass of tissue; below 0 outside."""
+        shrinking = np.minimum(1, self.spacing / COARSE_MM)
+        shape = np.round(self.values.shape * shrinking).clip(min=1).astype(int)
         steps = self.values.shape * self.spacing / shape
-        coarse = torch.nn.functional.adaptive_avg_pool3d(self.values[None], shape.tolist())[
-            0
-        ].numpy()
+        coarse = adaptive_avg_pool3d(self.values[None], shape.tolist())[0].numpy()
 
         def inside(mask: Array) -> Array:
             # Tissue that the field of view cuts off goes on beyond it.
@@ -109,13 +109,12 @@ class Frame:
         if not count:
             return torch.zeros_like(self.values)
         sizes = np.bincount(cores.ravel())[1:]
-        grown = (
-            outside(np.isin(cores, 1 + np.flatnonzero(sizes > sizes.max() / 5))) <= 2 * BRIDGE_MM
-        )
+        main = np.isin(cores, 1 + np.flatnonzero(sizes > sizes.max() / 5))
+        grown = outside(main) <= 2 * BRIDGE_MM
         filled = np.stack([ndimage.binary_fill_holes(each) for each in grown])
         signed = np.where(filled, inside(filled), -outside(filled)) - BRIDGE_MM
         small = torch.from_numpy(signed).float()[None, None]
-        return torch.nn.functional.interpolate(small, self.values.shape, mode="trilinear")[0, 0]
+        return interpolate(small, self.values.shape, mode="trilinear")[0, 0]
 
 
 def at(values: Tensor, points: Tensor) -> Tensor:

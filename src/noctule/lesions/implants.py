@@ -21,26 +21,17 @@ def implant_spots(frame: Frame, count: int, sign: float) -> tuple[Frame, Array]:
     places = ((frame.depth > 3) & (level > 0.6) & (level < 1.15)).nonzero().numpy()
     places = places[random.integers(len(places), size=2 * count)] if len(places) else places
     places = places[strongest_apart(places * frame.spacing, APART_MM)][:count]
-    values, reach = frame.values.numpy().copy(), np.ceil(REACH_MM / frame.spacing).astype(int)
+    values = frame.values.numpy().copy()
     for place in places:
-        box = tuple(
-            map(slice, np.maximum(place - reach, 0), np.minimum(place + reach + 1, values.shape))
-        )
+        box, offsets = frame.around(place, REACH_MM)
         shift = random.uniform(-0.5, 0.5, 3) * frame.spacing
-        z, y, x = (
-            (axis - c) * step - s
-            for axis, c, step, s in zip(np.ogrid[box], place, frame.spacing, shift, strict=True)
-        )
+        z, y, x = (axis - step for axis, step in zip(offsets, shift, strict=True))
         radius = np.exp(random.uniform(np.log(0.75), np.log(2.2)))
         contrast = min(random.uniform(0.2, 0.55) + 0.2 * (radius - 0.75), 0.9)
-        turned, stretch = (
-            (y + 1j * x) * np.exp(1j * random.uniform(0, np.pi)),
-            np.exp(random.normal(0, 0.12)),
-        )
+        turned = (y + 1j * x) * np.exp(1j * random.uniform(0, np.pi))
+        stretch = np.exp(random.normal(0, 0.12))
         distance = np.hypot(turned.real * stretch, turned.imag / stretch) / radius
-        profile = np.exp(-(distance**2.5)) - random.uniform(0, 0.12) * np.exp(
-            -(((distance - 2) / 0.6) ** 2)
-        )
+        ringing = random.uniform(0, 0.12) * np.exp(-(((distance - 2) / 0.6) ** 2))
         spill = np.exp((shift[0] ** 2 - z**2) / (radius**2 + frame.spacing[0] ** 2 / 4))
-        values[box] *= 1 + sign * contrast * spill * profile
+        values[box] *= 1 + sign * contrast * spill * (np.exp(-(distance**2.5)) - ringing)
     return frame.with_values(torch.from_numpy(values)), places

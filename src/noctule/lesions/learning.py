@@ -16,6 +16,7 @@ from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
 
 ACTIVATION = "relu"
+STEPS = (1.0, 0.5, 0.25, 0.1)
 
 
 class HardSettings(Settings):
@@ -59,22 +60,18 @@ class HardLearner:
         weights = weights.to(self.hidden)
         if hard is None:  # every positive, and a sample of the negatives
             hard = (self.signs > 0) | (torch.arange(len(weights), device=weights.device) % 8 == 0)
-        outputs, output = torch.zeros_like(self.signs), self.hidden.new_zeros(self.hidden.shape[1])
+        outputs = torch.zeros_like(self.signs)
+        output = self.hidden.new_zeros(self.hidden.shape[1])
         for index in range(self.settings.rounds):
             stop_if_abandoned()
             solved = self._solve(weights * hard)
             proposed = self.hidden @ solved
             # A whole Newton step can overshoot, and then the set of hard rows never settles.
-            step = (
-                1.0
-                if not index
-                else min(
-                    (1.0, 0.5, 0.25, 0.1),
-                    key=lambda s: self._loss(
-                        weights, outputs.lerp(proposed, s), output.lerp(solved, s)
-                    ),
-                )
-            )
+            losses = {
+                step: self._loss(weights, outputs.lerp(proposed, step), output.lerp(solved, step))
+                for step in (STEPS if index else STEPS[:1])
+            }
+            step = min(losses, key=losses.__getitem__)
             outputs, output = outputs.lerp(proposed, step), output.lerp(solved, step)
             previous, hard = hard, self.signs * outputs < 1
             if ((previous != hard) & (weights > 0)).sum() <= 0.01 * (hard & (weights > 0)).sum():
@@ -83,7 +80,8 @@ class HardLearner:
 
     def _solve(self, weights: Tensor) -> Tensor:
         width = self.hidden.shape[1]
-        gram, right = self.hidden.new_zeros(width, width), self.hidden.new_zeros(width)
+        gram = self.hidden.new_zeros(width, width)
+        right = self.hidden.new_zeros(width)
         for rows in weights.nonzero()[:, 0].split(CHUNK_ROWS):
             hidden = self.hidden[rows]
             weighted = hidden.T * weights[rows]

@@ -60,14 +60,14 @@ def ring_features(frame: Frame, points: Tensor, sign: float) -> Tensor:
     depth = at(frame.depth, points)
     level = samples[:, 0, -4 * ANGLES :].median(dim=1).values
     relative = sign * (samples / level.clamp(min=0.2)[:, None, None] - 1)
-    centre, rings = relative[:, :, 0], relative[:, :, 1:].unflatten(2, (len(RADII_MM), ANGLES))
+    centre = relative[:, :, 0]
+    rings = relative[:, :, 1:].unflatten(2, (len(RADII_MM), ANGLES))
     ordered, means = rings.sort(dim=3).values, rings.mean(3)
     waves = (rings[:, 0] @ HARMONICS).unflatten(2, (2, 2)).norm(dim=3) / ANGLES
     noise = (ordered[:, 0, 3:, -4] - ordered[:, 0, 3:, 3]).mean(1, keepdim=True) + 0.02
     peak = torch.maximum(centre[:, :1], means[:, 0, :1]).clamp(min=0.03)
-    core = torch.cat([centre[:, 1:, None], ordered[:, 1:, :4, -1]], dim=2).cummax(2).values - means[
-        :, 1:, 4:
-    ].mean(2, keepdim=True)
+    strongest = torch.cat([centre[:, 1:, None], ordered[:, 1:, :4, -1]], dim=2).cummax(2).values
+    core = strongest - means[:, 1:, 4:].mean(2, keepdim=True)
     beside = torch.cat([core / peak[:, None], means[:, 1:, ::2], rings[:, 1:, 2::2].std(3)], dim=2)
     columns = [
         torch.stack([level, depth.clamp(max=25) / 10], dim=1),

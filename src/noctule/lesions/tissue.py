@@ -33,9 +33,7 @@ def find_voxels(frame: Frame, contrasts: Tensor, least: float, most: int) -> Ten
 
 
 def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
-    """(points, width) in float16: brightness and shape at several scales, and place in
-    the brain.
-    """
+    """(points, width) in float16: brightness and shape at several scales, and place."""
     columns: list[Tensor] = []
 
     def add(*values: Tensor) -> None:
@@ -46,7 +44,8 @@ def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
         own.asinh(), 4 * at(frame.values, points), depth.clamp(max=45) / 10, depth.clamp(max=10) / 4
     )
     bright, fluid = contrasts.clamp(min=-1.5), (frame.values < 0.6).float()
-    strong, inner_fluid = (contrasts - 1.5).clamp_(0, 1), fluid * (frame.depth > 18)
+    strong = (contrasts - 1.5).clamp_(0, 1)
+    inner_fluid = fluid * (frame.depth > 18)
     for width in (1.0, 2.0, 4.0, 8.0):
         smoothed = frame.smooth(bright, width)
         add(at(smoothed, points).asinh(), (own - at(smoothed, points)).asinh())

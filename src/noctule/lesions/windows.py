@@ -22,9 +22,7 @@ def cut_windows(frame: Frame, points: Tensor, side: int, pixel_mm: float, size: 
 
 
 def balanced_centres(frame: Frame, reference: Reference, most: int) -> tuple[Tensor, Tensor]:
-    """Up to `most` lesion voxels and as many other voxels of the brain, with a mark on
-    the first.
-    """
+    """Up to `most` lesion voxels and as many others of the brain, with a mark on the first."""
     random = np.random.default_rng(0)
     positives = random.permutation(reference.voxels)[:most]
     brain = ((frame.depth >= 0) & (frame.values > 0.1)).nonzero().numpy()

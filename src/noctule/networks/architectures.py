@@ -76,10 +76,8 @@ class Family:
         body = Backbone(self.backbone, weights, size)
         body.network.reset_classifier(0)
         if hasattr(body.network, "pre_logits"):  # VGG's fc6 and fc7 fit 7 x 7 maps only
-            body.network.pre_logits, body.network.head_hidden_size = (
-                nn.Identity(),
-                body.network.num_features,
-            )
+            body.network.pre_logits = nn.Identity()
+            body.network.head_hidden_size = body.network.num_features
         return body
 
     def build(

@@ -12,7 +12,8 @@ from noctule.foundation.hardware import Hardware
 def pack_tokens(name: str, maps: Tensor) -> dict[str, Tensor]:
     """(n, channels, rows, columns) as int8 (n, rows, columns, channels), scaled per channel."""
     values = maps.permute(0, 2, 3, 1)
-    low, high = values.amin((1, 2), keepdim=True), values.amax((1, 2), keepdim=True)
+    low = values.amin((1, 2), keepdim=True)
+    high = values.amax((1, 2), keepdim=True)
     middle, step = (low + high) / 2, ((high - low) / 254).clamp(min=1e-12)
     codes = ((values - middle) / step).round().clamp(-127, 127).to(torch.int8).contiguous()
     return {name: codes, f"{name}.scale": torch.stack([middle, step], dim=1)}
@@ -46,10 +47,8 @@ class Tokens:
         """About `count` tokens, (count, channels), drawn evenly from the scans."""
         drawn = []
         for scan in self.scans:
-            codes, (middle, step) = (
-                scan[self.name].flatten(1, 2),
-                scan[f"{self.name}.scale"].flatten(2).unbind(1),
-            )
+            codes = scan[self.name].flatten(1, 2)
+            (middle, step) = scan[f"{self.name}.scale"].flatten(2).unbind(1)
             shape = (count // len(self.scans) + 1,)
             view = torch.randint(codes.shape[0], shape, generator=random)
             place = torch.randint(codes.shape[1], shape, generator=random)

@@ -34,9 +34,7 @@ def train_network(
     seed: int,
     after_epoch: Callable[[int], bool | None] = lambda epoch: None,
 ) -> None:
-    """Train in place on uint8 images, each (1, 3, size, size). `after_epoch` may return True to
-    stop.
-    """
+    """Train in place on uint8 (1, 3, size, size) images, until `after_epoch` returns True."""
     random, device = torch.Generator().manual_seed(seed), hardware.device
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     groups: list[dict[str, Any]] = [
@@ -69,9 +67,7 @@ def train_network(
 
 
 def initialise(module: nn.Module, seed: int) -> None:
-    """Draw new layers' weights from a seed of their own: torch's global one is shared by
-    threads.
-    """
+    """Draw new layers' weights from a seed of their own: threads share torch's global one."""
     random = torch.Generator().manual_seed(seed)
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):

@@ -67,7 +67,8 @@ class Bcnnc(EndToEndRecipe):
         return (time.perf_counter() - started) * epochs * len(training.labels) / len(sample.labels)
 
     def fit(self, training: Training) -> Fit:
-        inner, base = training.inner_patients(self.inner_share), self._base(training.runtime)
+        inner = training.inner_patients(self.inner_share)
+        base = self._base(training.runtime)
         genome, notes = self.family.stock, {}
         if self.search.optimizer != "none":
             genome, result = self._search(training.take(~inner), base)

@@ -60,9 +60,8 @@ def build_recipe(values: Mapping[str, Any]) -> "Recipe":
 def parse_value(text: str) -> Any:
     """A TOML or JSON value, or else the text as it is."""
     with suppress(ValueError):
-        return tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")[
-            "value"
-        ]
+        spelt = text.lower() if text in ("True", "False") else text
+        return tomllib.loads(f"value = {spelt}")["value"]
     with suppress(ValueError):
         return json.loads(text)
     return text

@@ -61,10 +61,12 @@ class Default(LabelRecipe):
         return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
 
     def fit(self, training: Training) -> Fit:
-        hardware, blind = training.runtime.hardware, training.inner_folds(self.attention.members)
+        hardware = training.runtime.hardware
+        blind = training.inner_folds(self.attention.members)
         heads = {}
         for layer in self.layers:
-            tokens, seed = Tokens(training.scans, layer, hardware), child_seed(training.seed, layer)
+            tokens = Tokens(training.scans, layer, hardware)
+            seed = child_seed(training.seed, layer)
             heads[layer] = train_attention(
                 tokens, training.labels, training.classes, blind, self.attention, seed
             )

@@ -49,7 +49,8 @@ class EndToEndRecipe(LabelRecipe, ABC):
     ) -> None:
         """Run the schedule, or one of fewer `epochs`."""
         schedule = self.schedule.model_copy(update={"epochs": epochs or self.schedule.epochs})
-        images, hardware = [scan["images"] for scan in training.scans], training.runtime.hardware
+        images = [scan["images"] for scan in training.scans]
+        hardware = training.runtime.hardware
         train_network(
             network, images, training.labels, schedule, hardware, training.seed, after_epoch
         )

@@ -51,8 +51,11 @@ class MaskRecipe(Recipe, ABC):
 
     @abstractmethod
     def fit(self, training: Training) -> Bundle:
-        """The state, with its `threshold`, and notes. Each scan has `matches`, `lesions`,
-        `spacing` and `shape` besides what `describe` and `examples` gave."""
+        """The state, with its `threshold`, and notes.
+
+        Besides what `describe` and `examples` gave, each scan has `matches`, `lesions`, `voxels`,
+        `spacing`, `shape` and `extra`.
+        """
 
     @abstractmethod
     def detect(self, state: State, described: Features, frame: Frame) -> Findings:

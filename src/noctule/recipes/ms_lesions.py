@@ -96,10 +96,8 @@ class MsLesions(MaskRecipe):
         )
 
     def detect(self, state: State, described: Features, frame: Frame) -> Findings:
-        scores, points = (
-            margins(state, described["features"]).numpy(),
-            described["points"].long().numpy(),
-        )
+        scores = margins(state, described["features"]).numpy()
+        points = described["points"].long().numpy()
         return region_findings(
             frame.values.shape, points, scores, float(state["outline"]), float(state["threshold"])
         )

@@ -92,10 +92,8 @@ class MsSflaKelm(LabelRecipe):
             [self._joined({k: v[None] for k, v in scan.items()}) for scan in training.scans]
         ).to(targets.weights)
         scaling = fit_scaling(joined)
-        features, share = (
-            standardise(scaling, joined),
-            None if self.feature_share == "auto" else self.feature_share,
-        )
+        features = standardise(scaling, joined)
+        share = None if self.feature_share == "auto" else self.feature_share
         kept, selection = select_features(
             features,
             targets,

@@ -39,7 +39,8 @@ class Probe(LabelRecipe):
             targets.weights
         )
         scaling = fit_scaling(pooled)
-        features, folds = standardise(scaling, pooled), training.inner_folds(INNER_FOLDS)
+        features = standardise(scaling, pooled)
+        folds = training.inner_folds(INNER_FOLDS)
         held_out = {strength: torch.zeros_like(targets.values) for strength in self.strengths}
         for strength, scores in held_out.items():
             for held in (folds == fold for fold in folds.unique() if len(folds.unique()) > 1):

@@ -34,7 +34,8 @@ class Rbebt(TransferRecipe):
         )
 
     def fit(self, training: Training) -> Fit:
-        inner, hardware = training.inner_patients(self.inner_share), training.runtime.hardware
+        inner = training.inner_patients(self.inner_share)
+        hardware = training.runtime.hardware
         network = self.finetuned(training.take(~inner))
         logits, pooled = outputs(network, training)
         if self.classifier == "network":
@@ -58,7 +59,8 @@ class Rbebt(TransferRecipe):
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         network = self.restore(part(state, "network"), len(state["network/head.3.bias"]), runtime)
-        by_network, elm = network_scorer(network, runtime, explain=explain), part(state, "elm")
+        by_network = network_scorer(network, runtime, explain=explain)
+        elm = part(state, "elm")
 
         def by_elm(batch: Features) -> Scores:
             scores = by_network(batch)
@@ -70,7 +72,8 @@ class Rbebt(TransferRecipe):
         return by_elm if elm else by_network
 
     def head(self, width: int, classes: int) -> nn.Module:
-        first, last = nn.Linear(width, self.head_width), nn.Linear(self.head_width, classes)
+        first = nn.Linear(width, self.head_width)
+        last = nn.Linear(self.head_width, classes)
         return nn.Sequential(first, nn.ReLU(), nn.BatchNorm1d(self.head_width), last)
 
 

@@ -134,10 +134,8 @@ class VggElm(MaskRecipe):
         backbone = FrozenBackbone(
             runtime.weights.find(BACKBONE)[1], self.input_size, runtime.hardware
         ).get()
-        head, parts = (
-            backbone.network.pre_logits,
-            [torch.empty(0, 1000 if self.layer == "fc8" else 4096)],
-        )
+        head = backbone.network.pre_logits
+        parts = [torch.empty(0, 1000 if self.layer == "fc8" else 4096)]
         for batch in points.split(BATCH) if len(points) else ():
             stop_if_abandoned()
             maps = backbone.last_maps(

@@ -30,7 +30,8 @@ def curves(evidence: ClassEvidence, positive: str | None) -> Iterator[Chart]:
         ends = np.flatnonzero(np.diff(chances[order], append=-1))  # ties cross a threshold together
         ends = ends[np.unique(np.linspace(0, len(ends) - 1, MOST_POINTS).round().astype(int))]
         hits = member[order].cumsum()[ends]
-        recall, false_alarms = hits / member.sum(), (ends + 1 - hits) / (~member).sum()
+        recall = hits / member.sum()
+        false_alarms = (ends + 1 - hits) / (~member).sum()
         rocs.append(Series(name, [0, *false_alarms], [0, *recall]))
         precisions.append(Series(name, recall.tolist(), (hits / (ends + 1)).tolist()))
         bins = np.minimum(chances * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
@@ -64,10 +65,8 @@ class ClassPictures:
 
     def __init__(self, evidence: ClassEvidence) -> None:
         self.evidence, self.labels = evidence, evidence.scored.labels
-        self.predicted, self.chances = (
-            evidence.scored.predicted[0],
-            evidence.scored.probabilities[0],
-        )
+        self.predicted = evidence.scored.predicted[0]
+        self.chances = evidence.scored.probabilities[0]
         self.confidence = self.chances[np.arange(len(self.labels)), self.predicted]
         self.views = cache(evidence.extractor.views)
 
@@ -143,10 +142,8 @@ class ClassPictures:
         for at in places:
             if (view := self._view(at)) is None:
                 continue
-            case, called = (
-                evidence.cohort.cases[evidence.rows[at]],
-                evidence.classes[self.predicted[at]],
-            )
+            case = evidence.cohort.cases[evidence.rows[at]]
+            called = evidence.classes[self.predicted[at]]
             title = (
                 case.label
                 if called == case.label or not verdict

@@ -40,10 +40,8 @@ def doubts(metrics: Metrics) -> Iterator[str]:
 
 def tables(metrics: Metrics) -> Iterator[Table]:
     """One row for each recipe."""
-    key, differences = (
-        metrics["measure"]["key"],
-        {each["recipe"]: each for each in metrics["differences"]},
-    )
+    key = metrics["measure"]["key"]
+    differences = {each["recipe"]: each for each in metrics["differences"]}
     numbers = {run["name"]: number for number, run in enumerate(metrics["recipes"], 1)}
     rows = []
     for run in metrics["recipes"]:

@@ -1,16 +1,18 @@
 """Pictures for reviewing a lesion finder: overlays, hits, misses and false positives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
-from noctule.features.descriptors.fractal import borders
 from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame
+from noctule.lesions.matching import Reference
 from noctule.report.blocks import Gallery, Picture, short_path
 from noctule.scans.drawing import encode_picture
+from noctule.scans.masks import borders
 from noctule.studies.held_scan import HeldScan, open_marked
 
 MOST_SCANS = 12
@@ -22,50 +24,20 @@ REFERENCE, PREDICTED = (60, 230, 120), (255, 130, 40)
 
 def galleries(reviewed: Sequence[HeldScan], *, in_pixels: bool) -> Iterator[Gallery]:
     """Of scans sorted from worst to best, a dozen across that range."""
-    chosen = [
-        reviewed[i]
-        for i in np.unique(np.linspace(0, len(reviewed) - 1, MOST_SCANS).round().astype(int))
-    ]
-    each_scan, found = -(-MOST_PICTURES // len(chosen)), defaultdict(list)
-    for scan in chosen:
+    chosen = np.unique(np.linspace(0, len(reviewed) - 1, MOST_SCANS).round().astype(int))
+    each_scan, found = math.ceil(MOST_PICTURES / len(chosen)), defaultdict(list)
+    for scan in (reviewed[index] for index in chosen):
         _, frame, reference = open_marked(scan.case, in_pixels=in_pixels)
         score, marks = scan.score, (reference.voxels, scan.outlined)
-        busiest = np.bincount(
-            np.concatenate([*marks, [np.array(frame.values.shape) // 2]])[:, 0]
-        ).argmax()
+        path, middle = short_path(scan.case.path), np.array(frame.values.shape) // 2
+        busiest = int(np.bincount(np.concatenate([*marks, [middle]])[:, 0]).argmax())
         title = f"{score.found} of {score.lesions} found, {score.false} false"
-        found["Each scan's busiest slice"].append(
-            Picture(_draw(frame, marks, [int(busiest)]), title, short_path(scan.case.path))
-        )
-        missed = [
-            reference.voxels[reference.numbers == n]
-            for n in np.setdiff1d(reference.numbers, score.matches[score.detected])
-        ]
-        places = {
-            "Hits": np.flatnonzero(score.detected & (score.matches > 0)),
-            "False positives": np.flatnonzero(score.detected & (score.matches == 0)),
-        }
-        close_ups = {
-            name: [(scan.points[i], f"Score {score.scores[i]:.2f}") for i in at]
-            for name, at in places.items()
-        }
-        close_ups["Misses"] = [
-            (
-                voxels[abs(voxels - voxels.mean(0)).sum(1).argmin()],
-                f"{len(voxels) * frame.spacing.prod():.0f} mm³",
-            )
-            for voxels in sorted(missed, key=len, reverse=True)
-        ]
-        for name, items in close_ups.items():
-            for point, title in items[:each_scan]:
-                where = ", ".join(map(str, frame.turn.indices(point[None])[0]))
-                found[name].append(
-                    Picture(
-                        _draw(frame, marks, point),
-                        title,
-                        f"{short_path(scan.case.path)} at {where}",
-                    )
-                )
+        picture = Picture(_draw(frame, marks, [busiest]), title, path)
+        found["Each scan's busiest slice"].append(picture)
+        for name, places in _close_ups(scan, reference).items():
+            for point, title in places[:each_scan]:
+                where = f"{path} at {', '.join(map(str, frame.turn.indices(point[None])[0]))}"
+                found[name].append(Picture(_draw(frame, marks, point), title, where))
     note = "Green outlines the reference, and orange the prediction."
     for name in ("Each scan's busiest slice", "Hits", "Misses", "False positives"):
         if found[name]:
@@ -73,14 +45,33 @@ def galleries(reviewed: Sequence[HeldScan], *, in_pixels: bool) -> Iterator[Gall
             note = ""
 
 
+def _close_ups(scan: HeldScan, reference: Reference) -> dict[str, list[tuple[Array, str]]]:
+    """For each gallery, the voxels to show and their titles, the weightiest first."""
+    score = scan.score
+
+    def detections(chosen: Array) -> list[tuple[Array, str]]:
+        places = np.flatnonzero(score.detected & chosen)
+        return [(scan.points[at], f"Score {score.scores[at]:.2f}") for at in places]
+
+    def miss(voxels: Array) -> tuple[Array, str]:
+        middle = voxels[abs(voxels - voxels.mean(0)).sum(1).argmin()]
+        return middle, f"{len(voxels) * reference.spacing.prod():.0f} mm³"
+
+    numbers = np.setdiff1d(reference.numbers, score.matches[score.detected])
+    missed = (reference.voxels[reference.numbers == number] for number in numbers)
+    return {
+        "Hits": detections(score.matches > 0),
+        "False positives": detections(score.matches == 0),
+        "Misses": [miss(voxels) for voxels in sorted(missed, key=len, reverse=True)],
+    }
+
+
 def _draw(frame: Frame, marks: Sequence[Array], place: Sequence[int] | Array) -> bytes:
     """A whole slice, given (slice,), or a close-up, given a voxel."""
     shape, steps = np.array(frame.values.shape[1:]), frame.spacing[1:]
-    centre, span = (
-        (np.add(place[1:], 0.5), CLOSE_UP_MM)
-        if len(place) == 3
-        else (shape / 2, (shape * steps).max())
-    )
+    centre, span = shape / 2, (shape * steps).max()
+    if len(place) == 3:
+        centre, span = np.add(place[1:], 0.5), CLOSE_UP_MM
     (top, left), (bottom, right) = centre - span / steps / 2, centre + span / steps / 2
 
     def cut(values: Array, resample: Image.Resampling) -> Array:

@@ -1,14 +1,15 @@
 """A lesion finder's metrics in sentences and tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from noctule.evaluation.lesion_metrics import FALSE_POSITIVE_RATES
+from noctule.evaluation.lesion_metrics import FALSE_POSITIVE_RATES, ScanScore
 from noctule.foundation.errors import count
 from noctule.report.blocks import Block, Chart, Series, Table, figure, in_words, with_interval
 from noctule.report.lesion_figures import galleries
 from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_section, side_by_side
+from noctule.studies.held_scan import HeldScan
 from noctule.studies.lesion_finding import LesionEvidence
 
 FIGURES = {
@@ -109,39 +110,26 @@ def illustrations(
     section = leading(metrics)
     if section["lesions"]:
         yield "Results", [_froc(section, evidence)]
-    worst = sorted(
-        evidence.reviewed, key=lambda each: each.score.found - each.score.lesions - each.score.false
+    worst = sorted(evidence.reviewed, key=lambda scan: -scan.score.errors)
+    yield "Review", [_by_scan(worst), *galleries(worst, in_pixels=evidence.in_pixels)]
+
+
+def _by_scan(scans: Sequence[HeldScan]) -> Table:
+    def row(path: str, score: ScanScore) -> list[str]:
+        dice = f"{score.dice:.2f}" if score.lesions else "n/a"
+        volumes = (f"{volume:,.0f}" for volume in (score.true_volume, score.volume))
+        return [path, *map(str, (score.lesions, score.found, score.false)), dice, *volumes]
+
+    return Table(
+        "Scans, those with most errors first",
+        ["Scan", "Lesions", "Found", "False positives", "Dice", "True mm³", "Predicted mm³"],
+        [row(scan.case.path, scan.score) for scan in scans[:MOST_SCANS]],
+        "predictions.csv has them all." * (len(scans) > MOST_SCANS),
     )
-    rows = [
-        [
-            each.case.path,
-            *map(str, (s.lesions, s.found, s.false)),
-            f"{s.dice:.2f}" if s.lesions else "n/a",
-            f"{s.true_volume:,.0f}",
-            f"{s.volume:,.0f}",
-        ]
-        for each in worst[:MOST_SCANS]
-        for s in [each.score]
-    ]
-    header = ["Scan", "Lesions", "Found", "False positives", "Dice", "True mm³", "Predicted mm³"]
-    yield (
-        "Review",
-        [
-            Table(
-                "Scans, those with most errors first",
-                header,
-                rows,
-                "predictions.csv has them all." * (len(worst) > MOST_SCANS),
-            )
-        ],
-    )
-    yield "Review", galleries(worst, in_pixels=evidence.in_pixels)
 
 
 def _froc(section: Metrics, evidence: LesionEvidence) -> Chart:
-    rates, sensitivities = (
-        each[0] for each in evidence.scored.froc(np.ones((1, len(evidence.scored.scans))))
-    )
+    (rates,), (sensitivities,) = evidence.scored.froc(np.ones((1, len(evidence.scored.scans))))
     chosen = [section[key]["value"] for key in ("false_positives_per_scan", "sensitivity")]
     widest = max(FALSE_POSITIVE_RATES[-1], 1.2 * chosen[0])
     steps = [section[f"sensitivity_at_{rate}"] for rate in FALSE_POSITIVE_RATES]

@@ -23,7 +23,8 @@ def leading(metrics: Metrics) -> Metrics:
 
 def on_whom(metrics: Metrics) -> str:
     """'On 953 scans of 209 held-out patients'."""
-    section, kind = leading(metrics), "new" if "external" in metrics else "held-out"
+    section = leading(metrics)
+    kind = "new" if "external" in metrics else "held-out"
     if not metrics["audit"]["patients_from"]:
         return f"On {count(section['count'], f'{kind} image')} (patients unknown)"
     return (

@@ -109,7 +109,8 @@ def _rescale(stored: Array, dataset: Dataset, frame: int) -> Array:
     if source.get("ModalityLUTSequence"):
         values = apply_modality_lut(stored, source)
     else:
-        slope, intercept = source.get("RescaleSlope") or 1, source.get("RescaleIntercept") or 0
+        slope = source.get("RescaleSlope") or 1
+        intercept = source.get("RescaleIntercept") or 0
         values = stored * np.float32(slope) + np.float32(intercept)
     # A table shapes a radiograph's grey scale. A window is only one viewer's setting.
     if dataset.get("VOILUTSequence") and dataset.get("Modality") != "CT":

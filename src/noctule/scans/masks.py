@@ -72,6 +72,13 @@ def number_lesions(mask: Array) -> tuple[Array, int]:
     return numbers, count
 
 
+def borders(masks: Array) -> Array:
+    """The pixels of (n, rows, columns) that are set and have an unset 8-neighbour."""
+    padded = np.pad(masks, [(0, 0), (1, 1), (1, 1)], constant_values=True)
+    across = padded[:, :, :-2] & padded[:, :, 1:-1] & padded[:, :, 2:]
+    return np.asarray(masks & ~(across[:, :-2] & across[:, 1:-1] & across[:, 2:]))
+
+
 def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
     """The suffix and content of a file that overlays `image`: PNG for a picture, else NIfTI."""
     if mask.ndim == 2 and image.tags["format"] != "NIfTI":

@@ -10,6 +10,8 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.scans.scan import Scan, check_size, make_scan
 
+PAGE_AXES = ("height", "width", "sample")
+
 
 def read_picture(path: Path) -> Scan:
     """Read a PNG, JPEG or BMP file at its full depth."""
@@ -33,7 +35,7 @@ def read_tiff(path: Path) -> Scan:
 
     with tifffile.TiffFile(path) as tiff:
         series, page = tiff.series[0], tiff.series[0].keyframe
-        stacks = [size for axis, size in series.sizes.items() if axis not in _PAGE_AXES]
+        stacks = [size for axis, size in series.sizes.items() if axis not in PAGE_AXES]
         check_size(page.imagelength, page.imagewidth, math.prod(stacks))
         if len(stacks) > 1 or "C" in series.axes:
             raise InputError(
@@ -47,9 +49,8 @@ def read_tiff(path: Path) -> Scan:
         alike = [other for other in tiff.series if other.shape == series.shape]
         check_size(page.imagelength, page.imagewidth, math.prod(stacks) * len(alike))
         values = np.stack([other.asarray() for other in alike])
-        values = (
-            np.moveaxis(values, series.axes.find("S") + 1, -1) if "S" in series.axes else values
-        )
+        if "S" in series.axes:
+            values = np.moveaxis(values, series.axes.find("S") + 1, -1)
         values = values.reshape(-1, page.imagelength, page.imagewidth, page.samplesperpixel)
         values = values[0] if len(values) == 1 else np.moveaxis(values, 0, 2)
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
@@ -59,9 +60,6 @@ def read_tiff(path: Path) -> Scan:
         elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
             values = ~values[..., :3] * (1 - values[..., 3:4] / np.iinfo(values.dtype).max)
         return _as_shown(values, page.tags.valueof("Orientation", 1), "TIFF")
-
-
-_PAGE_AXES = ("height", "width", "sample")
 
 
 def _as_shown(values: Array, orientation: int, name: str) -> Scan:

@@ -47,11 +47,7 @@ def make_scan(
     spacing: Sequence[float] | None = None,
 ) -> Scan:
     """A `Scan` from decoded values, whose last axis holds red, green and blue if `rgb`."""
-    if (
-        rgb
-        and (values[..., 0] == values[..., 1]).all()
-        and (values[..., 1] == values[..., 2]).all()
-    ):
+    if rgb and all((values[..., 0] == values[..., other]).all() for other in (1, 2)):
         values, rgb = values[..., 0], False
     values, colour = _finite(values), None
     if rgb:
@@ -85,5 +81,6 @@ def _finite(values: Array) -> Array:
     if not finite.any():
         raise InputError("every value in it is NaN or infinite")
     # Processing tools write NaN outside the body, so it stands for background.
-    low, high = values.min(where=finite, initial=0), values.max(where=finite, initial=0)
+    low = values.min(where=finite, initial=0)
+    high = values.max(where=finite, initial=0)
     return np.nan_to_num(values, nan=low, neginf=low, posinf=high)

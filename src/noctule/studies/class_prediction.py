@@ -19,9 +19,7 @@ from noctule.studies.study import Answer, Predictor, Row, failure, identify, out
 
 
 class ClassPredictor(Predictor):
-    """With `sensitivity`, `predicted` is `positive` wherever its probability reaches a
-    threshold.
-    """
+    """With `sensitivity`, a scan is called `positive` from a threshold on its probability."""
 
     def __init__(
         self,

@@ -208,10 +208,8 @@ class ClassificationStudy(Study):
                 (fold.held, predictions) for fold, predictions in held if fold.repeat == repeat
             ]
             rows = np.concatenate([rows for rows, _ in parts])
-            joined, order = (
-                Predictions.joined([each for _, each in parts]),
-                torch.from_numpy(rows.argsort()),
-            )
+            joined = Predictions.joined([each for _, each in parts])
+            order = torch.from_numpy(rows.argsort())
             repeats.append(
                 Predictions(**{name: array[order] for name, array in vars(joined).items()})
             )

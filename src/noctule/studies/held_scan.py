@@ -49,11 +49,10 @@ class HeldScan:
     ) -> Bundle:
         """Detect and match, with the result in the form that a fold's checkpoint keeps."""
         scan, frame, reference = open_marked(case, in_pixels=in_pixels)
-        findings, patches = (
-            recipe.detect(state, described, frame),
-            recipe.patch_counts(state, described),
-        )
-        answer, voxel = lesion_answer(row, case, scan, frame, findings), float(frame.spacing.prod())
+        findings = recipe.detect(state, described, frame)
+        patches = recipe.patch_counts(state, described)
+        answer = lesion_answer(row, case, scan, frame, findings)
+        voxel = float(frame.spacing.prod())
         arrays = {
             "scores": findings.scores,
             "detected": findings.detected,
@@ -78,21 +77,14 @@ class HeldScan:
     @classmethod
     def unpack(cls, packed: Bundle, fold: Fold, row: int, case: Case) -> "HeldScan":
         """The scan that `pack` returned."""
-        arrays, facts = {name: array.numpy() for name, array in packed.arrays.items()}, packed.facts
+        arrays = {name: array.numpy() for name, array in packed.arrays.items()}
+        facts = packed.facts
         score = ScanScore(
             arrays["scores"], arrays["detected"], arrays["matches"], **facts["counts"]
         )
-        truth = (
-            score.lesions,
-            score.found,
-            score.false,
-            round(score.dice, 4) if score.lesions else "",
-        )
-        summary = (
-            facts["predictions.csv"][0]
-            | identify(case, fold)
-            | dict(zip(TRUTH_COLUMNS, truth, strict=True))
-        )
+        dice = round(score.dice, 4) if score.lesions else ""
+        truth = zip(TRUTH_COLUMNS, (score.lesions, score.found, score.false, dice), strict=True)
+        summary = facts["predictions.csv"][0] | identify(case, fold) | dict(truth)
         if fold.repeat > 1:
             summary["predicted_mask"] = summary["predicted_mask"].replace(
                 "/", f"/repeat-{fold.repeat}/"

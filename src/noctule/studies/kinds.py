@@ -67,9 +67,7 @@ def make_predictor(
 def choose_recipe(
     cohort: Cohort, design: Mapping[str, Any]
 ) -> tuple[str, dict[str, str], list[str]]:
-    """The recipe for a cohort when the user names none, its changed settings, and what to tell
-    them.
-    """
+    """The recipe when the user names none, its changed settings, and what to tell them."""
     if not any(case.mask for case in cohort.cases):
         return "default", {}, []
     if cohort.classes:
@@ -79,10 +77,9 @@ def choose_recipe(
         )
     # Every fold must make the same choice from its own training rows, or held-out ones would have
     # had a say.
-    plan = plan_folds(cohort, lesion_strata(cohort), **design)
-    choices = {
-        _suited(cohort, fold.train) for fold in plan if lesion_strata(cohort)[fold.train].any()
-    }
+    strata = lesion_strata(cohort)
+    plan = plan_folds(cohort, strata, **design)
+    choices = {_suited(cohort, fold.train) for fold in plan if strata[fold.train].any()}
     if len(choices) > 1:
         options = " or ".join(
             f"--recipe {name} --set polarity={polarity}" for name, polarity in sorted(choices)
@@ -101,15 +98,10 @@ def choose_recipe(
 
 
 def _suited(cohort: Cohort, rows: Array) -> tuple[str, str]:
-    dark = (
-        np.mean(
-            [each for row in rows if (marks := cohort.profiles[row].marks) for each in marks.dark]
-        )
-        > 0.5
-    )
-    return "microbleeds" if dark and are_small(
-        cohort, rows
-    ) else "ms-lesions", "dark" if dark else "bright"
+    dark = [each for row in rows if (marks := cohort.profiles[row].marks) for each in marks.dark]
+    if np.mean(dark) <= 0.5:
+        return "ms-lesions", "bright"
+    return "microbleeds" if are_small(cohort, rows) else "ms-lesions", "dark"
 
 
 def _lesion_study(

@@ -148,10 +148,8 @@ class LesionStudy(Study):
             "lesions.csv": [row for scan in everything for row in scan.lesions],
         }
         files = {scan.summary["predicted_mask"]: scan.mask_file for scan in everything}
-        first, repeat = (
-            ["path", "patient", "fold"],
-            ["repeat"] * any(fold.repeat > 1 for fold in plan),
-        )
+        first = ["path", "patient", "fold"]
+        repeat = ["repeat"] * any(fold.repeat > 1 for fold in plan)
         columns = {
             "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *repeat],
             "lesions.csv": [*first, *LESION_COLUMNS, *repeat],
@@ -165,7 +163,8 @@ class LesionStudy(Study):
             "dimensions": max(trained_on, default=3),
         }
         leading = next(iter(by_section.values()))
-        scored, title = self._scored(leading), {"f1": "Lesion F1", "dice": "Mean Dice"}[key]
+        scored = self._scored(leading)
+        title = {"f1": "Lesion F1", "dice": "Mean Dice"}[key]
         evidence = LesionEvidence(
             scored, [scan for scan in leading if scan.fold.repeat <= 1], self.in_pixels
         )

@@ -49,34 +49,20 @@ def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: F
     """The scan's row, its lesions' rows, and its mask."""
     voxel, mask = float(frame.spacing.prod()), frame.turn.undo(findings.mask)
     indices = frame.turn.indices(findings.points)
-    affine = (
-        np.diag([*frame.spacing[np.argsort(frame.turn.axes)], 1])
-        if scan.affine is None
-        else scan.affine
-    )
+    affine = scan.affine
+    if affine is None:
+        affine = np.diag([*frame.spacing[np.argsort(frame.turn.axes)], 1])
     world = indices @ affine[:3, :3].T + affine[:3, 3]
+    columns = [
+        *indices.T,
+        *world.round(3).T,
+        (findings.sizes * voxel).round(3),
+        findings.scores.astype(float).round(6),
+        findings.detected.astype(int),
+    ]
     lesions = [
-        identify(case)
-        | dict(
-            zip(
-                LESION_COLUMNS,
-                [
-                    *index,
-                    *(round(mm, 3) for mm in place),
-                    round(size * voxel, 3),
-                    round(score, 6),
-                    int(found),
-                ],
-                strict=True,
-            )
-        )
-        for index, place, size, score, found in zip(
-            *(
-                each.tolist()
-                for each in (indices, world, findings.sizes, findings.scores, findings.detected)
-            ),
-            strict=True,
-        )
+        identify(case) | dict(zip(LESION_COLUMNS, cells, strict=True))
+        for cells in zip(*(column.tolist() for column in columns), strict=True)
     ]
     suffix, content = encode_mask(mask, scan)
     stages = {**findings.stages, "detected": int(findings.detected.sum())}

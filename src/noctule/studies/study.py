@@ -136,15 +136,12 @@ def sections(
     plan: Sequence[Fold], results: Sequence[Bundle]
 ) -> dict[str, list[tuple[Fold, Bundle]]]:
     """The folds that scored something, as `cross_validation` and `test`."""
-    found: dict[str, list[tuple[Fold, Bundle]]] = {}
-    for fold, result in sorted(
-        zip(plan, results, strict=True), key=lambda pair: pair[0].repeat == FINAL
-    ):
-        if len(fold.held):
-            found.setdefault("test" if fold.repeat == FINAL else "cross_validation", []).append(
-                (fold, result)
-            )
-    return found
+    scored = [(fold, result) for fold, result in zip(plan, results, strict=True) if len(fold.held)]
+    found = {
+        "cross_validation": [(fold, result) for fold, result in scored if fold.repeat != FINAL],
+        "test": [(fold, result) for fold, result in scored if fold.repeat == FINAL],
+    }
+    return {name: folds for name, folds in found.items() if folds}
 
 
 def subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, list[int]]]]:
@@ -152,16 +149,11 @@ def subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, list[int]]
     for column in cases[0].columns:
         cells = one_spelling([case.columns[column] for case in cases])
         values = sorted(set(cells))
-        is_patient = cells == [case.patient for case in cases]
-        if (
-            1 < len(values) <= min(MOST_SUBGROUPS, len(cases) / 2)
-            and not is_patient
-            and heading_key(column) != "split"
-        ):
-            yield (
-                column,
-                {v or "(blank)": [i for i, cell in enumerate(cells) if cell == v] for v in values},
-            )
+        if cells == [case.patient for case in cases] or heading_key(column) == "split":
+            continue
+        if 1 < len(values) <= min(MOST_SUBGROUPS, len(cases) / 2):
+            places = {v: [at for at, cell in enumerate(cells) if cell == v] for v in values}
+            yield column, {value or "(blank)": rows for value, rows in places.items()}
 
 
 def output_name(number: int, case: Case) -> str:

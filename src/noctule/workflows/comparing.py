@@ -114,10 +114,8 @@ def compare(
                     {**about, "title": f"{about['title']}: {entry.name}"},
                     _numbered(progress, number, len(entries)),
                 )
-                runs[entry.name], headlines[entry.name] = (
-                    {**finished.metrics, "folder": subfolder},
-                    finished.outcome.headline,
-                )
+                runs[entry.name] = {**finished.metrics, "folder": subfolder}
+                headlines[entry.name] = finished.outcome.headline
             metrics = {**about, **_compared(entries, runs, headlines, design)}
             write_report(staged, metrics, cohort, None)
     return Result(folder.path, metrics)

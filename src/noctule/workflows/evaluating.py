@@ -41,7 +41,8 @@ def evaluate(
         same_patients: whether a patient id that also occurred in training is the same person.
             It must be given where only ids match and no image does.
     """
-    folder, loaded = OutputFolder(Path(out).expanduser(), "evaluate", overwrite), load(model)
+    folder = OutputFolder(Path(out).expanduser(), "evaluate", overwrite)
+    loaded = load(model)
     folder.require_free()
     cohort = load_cohort(data, layout, progress)
     cohort.require_readable()

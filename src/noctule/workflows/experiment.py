@@ -52,7 +52,9 @@ class Experiment:
     ) -> None:
         if design.split_by and design.folds != Design().folds:
             raise InputError("--split-by sets the folds itself. Leave out --folds.")
-        self.recipe, self.cohort, self.design = recipe, reachable(cohort, cluster), design
+        self.recipe = recipe
+        self.cohort = reachable(cohort, cluster)
+        self.design = design
         self.runtime = Runtime(choose_hardware(device, recipe.precision), Weights(), cluster)
         self.study = make_study(recipe, self.cohort, self.runtime, design.positive)
         strata = self.study.strata(None if design.split_by else design.folds)
@@ -85,7 +87,9 @@ class Experiment:
 
     def run(self, folder: Path, work: Path, about: dict[str, Any], progress: Progress) -> Finished:
         """Write a whole run in `folder`. `about` gives its title, command and notices."""
-        started, study, cluster = time.perf_counter(), self.study, self.runtime.cluster
+        started = time.perf_counter()
+        study = self.study
+        cluster = self.runtime.cluster
         with open_cache() as cache:
             study.describe(cache, progress)
         described = time.perf_counter()

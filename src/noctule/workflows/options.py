@@ -41,10 +41,6 @@ def command_line(command: str, arguments: Iterable[PathLike], options: Mapping[s
 def title_of(data: PathLike) -> str:
     """A report's heading: the name of the data's folder."""
     path = Path(data).expanduser().resolve()
-    return (
-        path.parent.name
-        if path.stem.lower() == "labels"
-        else path.stem
-        if path.is_file()
-        else path.name
-    )
+    if path.stem.lower() == "labels":
+        return path.parent.name
+    return path.stem if path.is_file() else path.name

@@ -113,7 +113,8 @@ def predict(
         region: for the vgg-elm recipes, score every window in this box: "100:140,80:120,17:18".
         pixel_mm: the pixel size of pictures, for a lesion finder.
     """
-    folder, model = OutputFolder(Path(out).expanduser(), "predict", overwrite), load(model)
+    folder = OutputFolder(Path(out).expanduser(), "predict", overwrite)
+    model = load(model)
     folder.require_free()
     cases = model.cases([inputs] if isinstance(inputs, str | OsPathLike) else list(inputs), layout)
     # An earlier run's heat maps and masks are no new scans.

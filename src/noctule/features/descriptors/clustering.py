@@ -26,7 +26,8 @@ class Segmentation:
 def spatial_fuzzy_c_means(image: Array, clusters: int, p: float = 2, q: float = 2) -> Segmentation:
     """Cluster a uint8 image. With p = 1 and q = 0 this is plain fuzzy c-means."""
     # The plain centres never depend on the spatial term, so they are iterated on the histogram.
-    counts, levels = np.bincount(image.ravel(), minlength=LEVELS), np.arange(LEVELS)
+    counts = np.bincount(image.ravel(), minlength=LEVELS)
+    levels = np.arange(LEVELS)
     centres = np.linspace(image.min(), image.max(), 2 * clusters + 1)[1::2]
     for _ in range(1000):
         weights = _plain_memberships(levels, centres) ** 2 * counts

@@ -3,20 +3,19 @@
 import numpy as np
 
 from noctule.foundation.aliases import Array
+from noctule.scans.masks import borders
 
 
 def sfta(image: Array, thresholds: int = 8) -> Array:
-    """Area, mean grey and border dimension of two binary images for each threshold of a uint8
-    image.
-    """
-    lows = np.array(
-        otsu_thresholds(np.bincount(image.ravel(), minlength=256), thresholds), np.uint8
-    )
+    """Area, mean grey and border dimension of two masks for each threshold of a uint8 image."""
+    histogram = np.bincount(image.ravel(), minlength=256)
+    lows = np.array(otsu_thresholds(histogram, thresholds), np.uint8)
     above = image > lows[:, None, None]
     masks = np.concatenate([above[:-1] & ~above[1:], above[-1:], above])
     areas = np.count_nonzero(masks, axis=(1, 2))
     greys = (masks * image).sum(axis=(1, 2), dtype=np.uint32) / np.maximum(areas, 1) / 255
-    return np.stack([areas / image.size, greys, box_dimension(borders(masks))], axis=1).ravel()
+    dimensions = box_dimension(borders(masks))  # Eq. 9
+    return np.stack([areas / image.size, greys, dimensions], axis=1).ravel()
 
 
 def otsu_thresholds(histogram: Array, count: int) -> list[int]:
@@ -26,22 +25,13 @@ def otsu_thresholds(histogram: Array, count: int) -> list[int]:
     for start, end in parts:
         if len(found) == count:
             break
-        weights, sums = (
-            histogram[start:end].cumsum(),
-            (histogram * np.arange(len(histogram)))[start:end].cumsum(),
-        )
+        weights = histogram[start:end].cumsum()
+        sums = (histogram * np.arange(len(histogram)))[start:end].cumsum()
         between = (sums[-1] * weights.astype(float) - sums * float(weights[-1])) ** 2
         cut = start + int((between / np.maximum(weights * (weights[-1] - weights), 1)).argmax())
         found.append(cut)
         parts += [(start, cut + 1), (min(cut + 1, end - 1), end)]
     return sorted(found)
-
-
-def borders(masks: Array) -> Array:
-    """Eq. 9: the pixels of (n, rows, columns) that are set and have an unset 8-neighbour."""
-    padded = np.pad(masks, [(0, 0), (1, 1), (1, 1)], constant_values=True)
-    across = padded[:, :, :-2] & padded[:, :, 1:-1] & padded[:, :, 2:]
-    return np.asarray(masks & ~(across[:, :-2] & across[:, 1:-1] & across[:, 2:]))
 
 
 def box_dimension(masks: Array) -> Array:

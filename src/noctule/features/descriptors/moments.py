@@ -23,14 +23,16 @@ def pseudo_zernike(image: Array, highest: int) -> Array:
     half = (len(image) + 1) // 2
     inside, odd, bases = _bases(len(image), highest)
     # Every basis function is even or odd about each axis, so one quadrant of it is enough.
-    lower, upper = image[-half:].astype(np.float32), image[half - 1 :: -1].astype(np.float32)
+    lower = image[-half:].astype(np.float32)
+    upper = image[half - 1 :: -1].astype(np.float32)
     halves = (lower + upper, lower - upper)
     folded = [h[:, -half:] + sign * h[:, half - 1 :: -1] for h in halves for sign in (1, -1)]
     even_cos, odd_cos, odd_sin, even_sin = (
         b @ f.ravel()[inside] for b, f in zip(bases, folded, strict=True)
     )
     magnitudes = np.empty(len(odd), np.float32)
-    magnitudes[~odd], magnitudes[odd] = np.hypot(even_cos, even_sin), np.hypot(odd_cos, odd_sin)
+    magnitudes[~odd] = np.hypot(even_cos, even_sin)
+    magnitudes[odd] = np.hypot(odd_cos, odd_sin)
     return magnitudes
 
 
