@@ -14,7 +14,7 @@ from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
 from noctule.recipes.catalogue import load_recipe
-from noctule.recipes.recipe import Training
+from noctule.recipes.training import Training
 
 EPOCHS = 15
 

@@ -23,6 +23,26 @@ QUICK = {
     "evaluations": 16,
 }
 QUICK_NETWORK = {"view.size": 48, "backbone": TINY_RESNET, "epochs": 8, "learning_rate": 0.01}
+# Each kind of recipe, with just enough work to take every step.
+BRIEF = {
+    "default": QUICK,
+    "probe": {"backbone": TINY_RESNET, "size": 48},
+    "finetune": {**QUICK_NETWORK, "epochs": 1},
+    "rbebt": {**QUICK_NETWORK, "epochs": 1, "evaluations": 20, "hidden_nodes": 20},
+    "ms-sfla-kelm": {"size": 32, "selection.evaluations": 30, "tuning.evaluations": 60},
+    "mfbcnnc": {"size": 32, "epochs": 1, "trial_epochs": 1, "evaluations": 6, "population": 4},
+}
+BRIEF_FINDERS = {
+    "microbleeds": {"hidden_nodes": 100},
+    "ms-lesions": {"hidden_nodes": 100, "polarity": "dark"},
+    "vgg-elm-gba": {
+        "input_size": 32,
+        "candidates": 24,
+        "patches": 16,
+        "hidden_nodes": 40,
+        "evaluations": 20,
+    },
+}
 
 
 def flags(settings):

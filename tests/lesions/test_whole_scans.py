@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 from support import (
+    BRIEF_FINDERS,
     changed_sheet,
     read_sheet,
     save,
@@ -216,19 +217,12 @@ def test_labels_and_masks_together_need_a_named_recipe(bleeds, tmp_path):
 
 
 def test_the_paper_recipe_reports_patches_and_scores_a_region(tmp_path):
-    settings = {
-        "input_size": 32,
-        "candidates": 24,
-        "patches": 16,
-        "hidden_nodes": 40,
-        "evaluations": 20,
-    }
     result = noctule.train(
         write_lesions(tmp_path, patients=5),
         tmp_path / "run",
         recipe="vgg-elm-gba",
         folds=2,
-        set=settings,
+        set=BRIEF_FINDERS["vgg-elm-gba"],
     )
     assert result.metrics["cross_validation"]["patch_accuracy"]["value"] > 0.8
     (row,) = noctule.predict(

@@ -5,7 +5,7 @@ from noctule.elm.targets import Targets
 from noctule.foundation.hardware import choose_hardware
 from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
 from noctule.networks.tokens import Tokens, pack_tokens, unpack_tokens
-from noctule.recipes.probe import logistic_regression
+from noctule.recipes.labels.probe import logistic_regression
 
 BLIND = torch.arange(80) // 2 % 4
 

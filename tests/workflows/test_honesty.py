@@ -2,22 +2,20 @@
 
 import numpy as np
 import pytest
-from support import QUICK, QUICK_NETWORK, TINY_RESNET, changed_sheet, save, texture, write_sheet
+from support import (
+    BRIEF,
+    QUICK,
+    changed_sheet,
+    save,
+    texture,
+    write_sheet,
+)
 
 import noctule
+from noctule.features import store
 from noctule.foundation import workers
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
-
-SHORT = {**QUICK_NETWORK, "epochs": 1}
-RECIPES = {
-    "default": QUICK,
-    "probe": {"backbone": TINY_RESNET, "size": 48},
-    "finetune": SHORT,
-    "rbebt": {**SHORT, "evaluations": 20, "hidden_nodes": 20},
-    "ms-sfla-kelm": {"size": 32, "selection.evaluations": 30, "tuning.evaluations": 60},
-    "mfbcnnc": {"size": 32, "epochs": 1, "trial_epochs": 1, "evaluations": 6, "population": 4},
-}
 
 
 def at_chance(result):
@@ -50,12 +48,12 @@ def test_random_labels_on_near_identical_slices_score_at_chance_only_by_patient(
     assert not at_chance(noctule.train(leaky, tmp_path / "b", set=QUICK, folds=3))
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", BRIEF)
 def test_held_out_labels_change_no_held_out_prediction(recipe, squares, tmp_path):
     def site_a(name, change):
         sheet = changed_sheet(squares, tmp_path / f"{name}.csv", change)
         result = noctule.train(
-            sheet, tmp_path / name, recipe=recipe, set=RECIPES[recipe], split_by="site"
+            sheet, tmp_path / name, recipe=recipe, set=BRIEF[recipe], split_by="site"
         )
         return [
             (row["predicted"], row["p_spot"]) for row in result.predictions if row["fold"] == "a"
@@ -71,8 +69,11 @@ def test_held_out_labels_change_no_held_out_prediction(recipe, squares, tmp_path
     )
 
 
-def test_one_seed_gives_one_result_whatever_the_workers(run, squares, tmp_path, monkeypatch):
+def test_one_seed_gives_one_result_whatever_the_workers_and_memory(
+    run, squares, tmp_path, monkeypatch
+):
     monkeypatch.setattr(workers, "MOST_WORKERS", 1)
+    monkeypatch.setattr(store, "MEMORY_BYTES", 0)
     monkeypatch.setenv("NOCTULE_CACHE_GB", "0")
     again, other = (
         noctule.train(squares, tmp_path / str(seed), set=QUICK, folds=3, seed=seed)

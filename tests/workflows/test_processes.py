@@ -15,6 +15,8 @@ from support import QUICK, command, flags, read_sheet
 import noctule
 from noctule import InputError
 from noctule.cli import main
+from noctule.estimators import kernel
+from noctule.features import store
 from noctule.foundation import cluster
 
 
@@ -116,6 +118,32 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
     assert [{**row, "repeat": 1} for row in run.predictions] == resumed.predictions[:48]
 
 
+def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, monkeypatch):
+    settings = {"size": 32, "selection.evaluations": 600, "tuning.optimizer": "none"}
+    options = {"recipe": "ms-sfla-kelm", "set": settings, "folds": 2}
+    arguments = ["--out", tmp_path / "a", "--recipe", "ms-sfla-kelm", "--folds", 2]
+    process = start("noctule", "train", squares, *arguments, *flags(settings))
+
+    def evaluated():
+        journals = tmp_path.glob("a/*/shelves/*/[!.]*")
+        lines = [line for file in journals for line in file.read_text().splitlines(True)]
+        return sum(len(json.loads(line)) for line in lines if line.endswith("\n"))
+
+    wait_for(lambda: evaluated() > 200)
+    process.send_signal(signal.SIGSTOP)
+    with pytest.raises(InputError, match="Another command is writing"):
+        noctule.train(squares, tmp_path / "a", **options)
+    process.kill()
+    process.communicate()
+    saved, fits, solve = evaluated(), [], kernel.kernel_readout
+    monkeypatch.setattr(kernel, "kernel_readout", lambda *given: fits.append(1) or solve(*given))
+    resumed = noctule.train(squares, tmp_path / "a", **options)
+    assert len(fits) == 3 * 601 - saved
+    unbroken = noctule.train(squares, tmp_path / "b", **options)
+    assert resumed.predictions == unbroken.predictions
+    assert resumed.metrics["fits"] == unbroken.metrics["fits"]
+
+
 def test_a_full_disk_leaves_no_half_written_file(run, squares, tmp_path):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -140,9 +168,14 @@ def test_two_runs_share_a_cold_cache_which_has_a_limit(run, squares, tmp_path, m
     assert same_predictions(tmp_path / "b", run)
     entries = sorted((tmp_path / "cache").rglob("*.features"))
     entries[0].write_bytes(b"damaged")
+    abandoned, live = (entries[0].with_name(f".{name}.partial") for name in "ab")
+    abandoned.touch()
+    live.touch()
+    os.utime(abandoned, (0, 0))
     monkeypatch.setenv("NOCTULE_CACHE_GB", f"{10.5 * entries[1].stat().st_size / 1e9:.9f}")
     noctule.train(squares, tmp_path / "c", set=QUICK, folds=3)
     assert same_predictions(tmp_path / "c", run)
+    assert (abandoned.exists(), live.exists()) == (False, True)
     for arguments, left in ((["cache"], 10), (["cache", "--clear"], 0)):
         main(arguments)
         assert f"features of {left} scans" in capsys.readouterr().out
@@ -185,6 +218,7 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(
     address, workers = dask
     monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(squares.parent)
+    monkeypatch.setattr(store, "MEMORY_BYTES", 100_000)  # most features are then sent from disk
     search = {
         "recipe": "bcnnc",
         "folds": 2,

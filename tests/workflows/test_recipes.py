@@ -10,8 +10,8 @@ from support import QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_squares
 import noctule
 from noctule import InputError
 from noctule.networks import training
-from noctule.recipes import end_to_end
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
+from noctule.recipes.labels import end_to_end
 from noctule.scans.views import prepare_views
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")

@@ -20,4 +20,4 @@ def fit_scaling(features: Tensor, weights: Tensor | None = None) -> dict[str, Te
 
 def standardise(scaling: Mapping[str, Tensor], features: Tensor) -> Tensor:
     """Centre, scale and bound the features."""
-    return ((features - scaling["mean"]) * scaling["factor"]).clamp(-LIMIT, LIMIT)
+    return (features - scaling["mean"]).mul_(scaling["factor"]).clamp_(-LIMIT, LIMIT)

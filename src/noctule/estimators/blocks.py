@@ -1,6 +1,6 @@
 """A kernel ELM over several blocks of features, each with a searched weight of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from noctule.elm.readout import kernel_readout
 from noctule.elm.scaling import fit_scaling, standardise
 from noctule.elm.targets import Targets
 from noctule.estimators.kernel import SEARCH_ROWS
-from noctule.estimators.searching import Search
+from noctule.estimators.searching import Searcher
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import State, nest, part
 from noctule.search import SearchResult
@@ -33,17 +33,21 @@ class FittedBlocks:
 
 
 def fit_blocks(
-    blocks: Mapping[str, Tensor],
+    blocks: Iterable[tuple[str, Tensor]],
     start: Mapping[str, float],
     targets: Targets,
-    search: Search,
-    seed: int,
+    searcher: Searcher,
 ) -> FittedBlocks:
-    """Fit exp(-sum of weight x mean squared difference), tuned on leave-one-patient-out error."""
-    scalings = {name: fit_scaling(block) for name, block in blocks.items()}
-    # Rounded now to what the model file holds, so that a reloaded model is this very one.
-    centres = {name: standardise(scalings[name], block).half() for name, block in blocks.items()}
-    rows = targets.sample(SEARCH_ROWS, seed, hard_limit=2 * SEARCH_ROWS)
+    """Fit exp(-sum of weight x mean squared difference), tuned on leave-one-patient-out error.
+
+    The named blocks are taken one at a time, so that none need outlive its rounded copy.
+    """
+    scalings, centres = {}, {}
+    for name, block in blocks:
+        scalings[name] = fit_scaling(block)
+        # Rounded now to what the model file holds, so that a reloaded model is this very one.
+        centres[name] = standardise(scalings[name], block).half()
+    rows = targets.sample(SEARCH_ROWS, searcher.seed, hard_limit=2 * SEARCH_ROWS)
     sampled = targets.take(rows)
     distances = torch.stack([_distances(each[rows]) for each in centres.values()])
 
@@ -52,20 +56,20 @@ def fit_blocks(
         kernel = torch.tensordot(-weights, distances, 1).exp_()
         return float(sampled.squared_error(kernel_readout(kernel, sampled, values[-1]).held_out))
 
-    shares = np.array([start[name] for name in blocks])
+    shares = np.array([start[name] for name in centres])
     first = np.r_[START_WIDTH * shares / shares.sum(), START_RIDGE]
     bounds = np.outer(first, [1 / REACH, REACH])
-    result = search.run(
-        lambda batch: [cost(values) for values in batch], bounds, first, seed, kinds="log"
+    result = searcher.run(
+        lambda batch: [cost(values) for values in batch], bounds, first, kinds="log"
     )
-    values = dict(zip([*blocks, "ridge"], result.x.tolist(), strict=True))
+    values = dict(zip([*centres, "ridge"], result.x.tolist(), strict=True))
     exponent = torch.zeros(len(targets.labels), len(targets.labels), device=distances.device)
     for name, each in centres.items():
         exponent.sub_(_distances(each), alpha=values[name])
     readout = kernel_readout(exponent.exp_(), targets, values["ridge"])
     parts = {
         name: {**scalings[name], "centres": centres[name], "weight": torch.tensor([values[name]])}
-        for name in blocks
+        for name in centres
     }
     return FittedBlocks(
         {**nest(**parts), "dual": readout.weights}, readout.held_out, values, result

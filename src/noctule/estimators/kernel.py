@@ -9,7 +9,7 @@ from torch import Tensor
 from noctule.elm.kernels import Kernel
 from noctule.elm.readout import Readout, feature_readout, kernel_readout
 from noctule.elm.targets import Targets
-from noctule.estimators.searching import Search
+from noctule.estimators.searching import Searcher
 from noctule.foundation.aliases import Array
 from noctule.search import SearchResult
 
@@ -41,13 +41,11 @@ def fit_kernel_elm(
 
 
 def tune_kernel(
-    features: Tensor, targets: Targets, kernel: Kernel, search: Search, seed: int
+    features: Tensor, targets: Targets, kernel: Kernel, searcher: Searcher
 ) -> tuple[Kernel, float, SearchResult]:
     """The ridge, width and frequency with the least leave-one-group-out error."""
-    error = _GroupError.on_sample(features, targets, seed)
-    names = {"linear": [], "polynomial": ["gamma"], "rbf": ["gamma"]}.get(
-        kernel.name, ["gamma", "frequency"]
-    )
+    error = _GroupError.on_sample(features, targets, searcher.seed)
+    names = ["gamma"] * (kernel.name != "linear") + ["frequency"] * ("wavelet" in kernel.name)
     ranges = {"ridge": (1e-4, 1e2), "gamma": (1e-3, 30.0), "frequency": (1e-2, 10.0)}
     bounds = np.array([ranges[name] for name in ("ridge", *names)])
     start = np.clip([SEARCH_RIDGE, *(getattr(kernel, name) for name in names)], *bounds.T)
@@ -56,8 +54,8 @@ def tune_kernel(
         ridge, *others = values.tolist()
         return replace(kernel, **dict(zip(names, others, strict=True))), ridge
 
-    result = search.run(
-        lambda batch: [error(*decode(v)) for v in batch], bounds, start, seed, kinds="log"
+    result = searcher.run(
+        lambda batch: [error(*decode(v)) for v in batch], bounds, start, kinds="log"
     )
     return *decode(result.x), result
 
@@ -66,16 +64,15 @@ def select_features(
     features: Tensor,
     targets: Targets,
     kernel: Kernel,
-    search: Search,
+    searcher: Searcher,
     penalty: float,
     share: float | None,
-    seed: int,
 ) -> tuple[Tensor, SearchResult]:
     """Marks the features that minimise leave-one-group-out error + `penalty` x the share kept.
 
     With `share`, exactly that share is kept. The search starts from all features.
     """
-    error = _GroupError.on_sample(features, targets, seed)
+    error = _GroupError.on_sample(features, targets, searcher.seed)
     width = features.shape[1]
 
     def decode(votes: Array) -> Tensor:
@@ -90,7 +87,7 @@ def select_features(
         return error(kernel, SEARCH_RIDGE, kept) + penalty * int(kept.sum()) / width
 
     bounds, start = np.tile([0.0, 1.0], (width, 1)), np.full(width, 0.6)
-    result = search.run(lambda batch: [cost(decode(votes)) for votes in batch], bounds, start, seed)
+    result = searcher.run(lambda batch: [cost(decode(votes)) for votes in batch], bounds, start)
     return decode(result.x), result
 
 

@@ -1,15 +1,16 @@
 """A search's budget as settings, and its course as notes for the report."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 from pydantic import Field, field_validator
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import unknown
 from noctule.foundation.settings import Settings
 from noctule.search import OPTIMIZERS, SearchResult, minimize
+from noctule.search.journal import Cost, journalled
 
 
 class Search(Settings):
@@ -38,27 +39,29 @@ class Search(Settings):
             return "left at their starting values"
         return f"searched by the optimiser '{self.optimizer}' ({self.evaluations} evaluations)"
 
-    def run(
-        self,
-        cost: Callable[[Array], ArrayLike],
-        bounds: ArrayLike,
-        start: ArrayLike,
-        seed: int,
-        **more: Any,
-    ) -> SearchResult:
+
+@dataclass(frozen=True)
+class Searcher:
+    """One search, ready to run. With a `journal`, it goes on from where it was interrupted."""
+
+    settings: Search
+    seed: int
+    journal: Path | None = None
+
+    def run(self, cost: Cost, bounds: ArrayLike, start: ArrayLike, **more: Any) -> SearchResult:
         """`minimize`, from `start`."""
-        name = "random" if self.optimizer == "none" else self.optimizer
-        # A control has no use for the options of the optimiser that it stands in for.
-        options = {} if name == "random" else self.options
+        search = self.settings
+        name = "random" if search.optimizer == "none" else search.optimizer
         return minimize(
-            cost,
+            journalled(cost, self.journal) if self.journal else cost,
             bounds,
             name,
-            self.budget,
-            seed,
-            population=self.population,
+            search.budget,
+            self.seed,
+            population=search.population,
             start=start,
-            options=options,
+            # A control has no use for the options of the optimiser that it stands in for.
+            options={} if name == "random" else search.options,
             **more,
         )
 

@@ -12,7 +12,7 @@ from noctule.elm.hidden_layer import LayerFitness, fit_readout, hidden_outputs, 
 from noctule.elm.readout import Readout
 from noctule.elm.scaling import fit_scaling, standardise
 from noctule.elm.targets import Targets
-from noctule.estimators.searching import Search
+from noctule.estimators.searching import Searcher
 from noctule.foundation.bundle import State
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
@@ -64,20 +64,20 @@ def search_layer(
     features: Tensor,
     targets: Targets,
     settings: ELMSettings,
-    search: Search,
+    searcher: Searcher,
     judging: Tensor,
     hardware: Hardware,
-    seed: int,
 ) -> tuple[Tensor, SearchResult]:
     """The hidden layer with the least error on the rows marked in `judging`, from a random one."""
-    start = random_layer(features.shape[1], settings.hidden_nodes, seed)
+    start = random_layer(features.shape[1], settings.hidden_nodes, searcher.seed)
     features = standardise(fit_scaling(features, targets.weights), features)
+    judging = judging.to(features.device)
     learning = ~judging
     if settings.fitness == "training" or not judging.any():
         learning = judging = torch.ones_like(judging)
     train, train_targets = features[learning], targets.take(learning)
     if (ridge := settings.fixed_ridge) is None:
-        rows = train_targets.sample(RIDGE_ROWS, seed)
+        rows = train_targets.sample(RIDGE_ROWS, searcher.seed)
         ridge = fit_readout(
             train[rows], train_targets.take(rows), start, settings.activation, None
         ).ridge
@@ -91,10 +91,9 @@ def search_layer(
         ridge,
         hardware.dtype if worthwhile and hardware.dtype == torch.bfloat16 else features.dtype,
     )
-    result = search.run(
+    result = searcher.run(
         lambda layers: fitness(torch.from_numpy(layers).view(-1, *start.shape)).cpu().numpy(),
         np.broadcast_to([-1.0, 1.0], (start.numel(), 2)),
         start.flatten().numpy(),
-        seed,
     )
     return torch.from_numpy(result.x).view_as(start), result

@@ -1,5 +1,6 @@
 """A fitted recipe with its calibration: features in, probabilities out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,12 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from noctule.evaluation.calibration import calibrate, fit_calibration
-from noctule.evaluation.novelty import fit_novelty, novelty
+from noctule.evaluation.novelty import MOST_REFERENCES, fit_novelty, novelty
 from noctule.features.describer import Features
 from noctule.foundation.bundle import Bundle, State, nest, part
 from noctule.networks.runtime import Runtime
-from noctule.recipes.recipe import LabelRecipe, Training, stacked
+from noctule.recipes.labels.recipe import LabelRecipe
+from noctule.recipes.training import Training, stacked
 
 DECIDING_VIEWS = 3
 HEAT_SIDE = 32
@@ -92,8 +94,8 @@ def fit_classifier(recipe: LabelRecipe, training: Training, *, final: bool) -> B
     )
     state = nest(recipe=fit.state, calibration=calibration)
     if final:
-        embeddings = Classifier(recipe, state, training.runtime, explain=False).embed(
-            training.scans
-        )
-        state |= nest(novelty=fit_novelty(embeddings, training.groups))
+        step = math.ceil(len(training.scans) / MOST_REFERENCES)
+        classifier = Classifier(recipe, state, training.runtime, explain=False)
+        familiar = fit_novelty(classifier.embed(training.scans[::step]), training.groups[::step])
+        state |= nest(novelty=familiar)
     return Bundle(state, fit.notes)

@@ -1,6 +1,7 @@
 """The one fold loop."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from noctule.evaluation.folds import Fold
@@ -32,17 +33,21 @@ def run_folds(
         done[index] = share
         progress("Training", sum(done), len(plan))
 
-    def here(index: int) -> Bundle:
-        return task(plan[index], lambda share: advance(index, share), shelves / f"fold-{index}")
+    def keep(index: int, result: Bundle) -> None:
+        result.save(files[index])
+        advance(index, 1)
+
+    def here(index: int) -> None:
+        keep(index, task(plan[index], partial(advance, index), shelves / f"fold-{index}"))
 
     def elsewhere(index: int) -> Bundle:
         return task(plan[index], lambda share: None, None)
 
     progress("Training", sum(done), len(plan))
     pending = [index for index, file in enumerate(files) if not file.exists()]
-    for result, index in zip(
-        spread(elsewhere if remote else here, pending, workers), pending, strict=True
-    ):
-        result.save(files[index])
-        advance(index, 1)
+    if remote:
+        for result, index in zip(spread(elsewhere, pending, workers), pending, strict=True):
+            keep(index, result)
+    else:
+        list(spread(here, pending, workers))
     return [Bundle.load(file) for file in files]

@@ -13,11 +13,10 @@ FAMILIAR_SHARE = 0.98
 
 def fit_novelty(embeddings: Tensor, groups: Tensor) -> dict[str, Tensor]:
     """Keep reference scans, and the distance within which nearly all have another patient's."""
-    kept = slice(None, None, -(-len(embeddings) // MOST_REFERENCES))
     scaling = fit_scaling(embeddings)
-    references = standardise(scaling, embeddings[kept]).half()
+    references = standardise(scaling, embeddings).half()
     distances = torch.cdist(references.float(), references.float())
-    nearest = distances.masked_fill(groups[kept, None] == groups[kept], torch.inf).amin(1)
+    nearest = distances.masked_fill(groups[:, None] == groups, torch.inf).amin(1)
     limit = nearest.quantile(FAMILIAR_SHARE, interpolation="higher").clamp(1e-6, 1e30)
     return {**scaling, "references": references, "limit": limit[None]}
 

@@ -11,7 +11,8 @@ from noctule.evaluation.calibration import calibrate
 from noctule.foundation.bundle import Bundle, part
 from noctule.foundation.errors import InputError
 from noctule.networks.runtime import Runtime
-from noctule.recipes.recipe import LabelRecipe, Recipe
+from noctule.recipes.labels.recipe import LabelRecipe
+from noctule.recipes.recipe import Recipe
 
 
 class _Pipeline(nn.Module):

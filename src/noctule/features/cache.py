@@ -12,7 +12,7 @@ import platformdirs
 from safetensors import SafetensorError
 
 from noctule.foundation.errors import InputError
-from noctule.foundation.writing import write_whole
+from noctule.foundation.writing import remove_abandoned, write_whole
 
 if TYPE_CHECKING:
     from noctule.features.describer import Features
@@ -71,6 +71,7 @@ class FeatureCache:
 
     def trim(self, most_bytes: float) -> tuple[int, int]:
         """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""
+        remove_abandoned(self.folder / "features")
         entries = []
         for file in (self.folder / "features").glob("*.features"):
             with contextlib.suppress(OSError):  # another run may be trimming too
@@ -90,6 +91,8 @@ class FeatureCache:
 def open_cache() -> Iterator[FeatureCache | None]:
     """The user's cache, trimmed to its limit afterwards; None if that limit is 0."""
     cache, limit = FeatureCache(cache_folder()), size_limit()
-    yield cache if limit else None
-    if limit:
-        cache.trim(limit)
+    try:
+        yield cache if limit else None
+    finally:
+        if limit:
+            cache.trim(limit)

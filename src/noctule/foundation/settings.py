@@ -1,6 +1,5 @@
 """Frozen, validated settings whose errors a user can act on."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,7 +13,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
+    def of(cls, /, **values: Any) -> Self:
         """Validate `values`, naming every wrong one."""
         try:
             return cls.model_validate(values)

@@ -3,9 +3,13 @@
 import csv
 import io
 import re
+import time
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+
+ABANDONED_SECONDS = 600
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
@@ -19,6 +23,14 @@ def write_whole(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove what killed processes began to write. A recent one may be a live process's."""
+    for partial in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def csv_line(cells: Iterable[object]) -> str:

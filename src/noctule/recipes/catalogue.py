@@ -18,20 +18,20 @@ if TYPE_CHECKING:
 Changes = Mapping[str, Any] | Iterable[str]
 """Settings by dotted key: `{"view.size": 280}` or `["view.size=280"]`."""
 
-FOLDER = Path(__file__).parent
+FILES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*/*.toml"))}
 
 
 def recipe_summaries() -> dict[str, str]:
     """Each built-in recipe's name and the first line of its file."""
-    files = sorted(FOLDER.glob("*.toml"), key=lambda file: (file.stem != "default", file.stem))
-    return {file.stem: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for file in files}
+    names = sorted(FILES, key=lambda name: name != "default")
+    return {name: recipe_text(name).partition("\n")[0].lstrip("# ") for name in names}
 
 
 def recipe_text(name: str) -> str:
     """A built-in recipe's TOML."""
-    if name not in (names := recipe_summaries()):
-        raise unknown("recipe", name, names)
-    return (FOLDER / f"{name}.toml").read_text("utf-8")
+    if name not in FILES:
+        raise unknown("recipe", name, FILES)
+    return FILES[name].read_text("utf-8")
 
 
 def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
@@ -51,9 +51,10 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
 def build_recipe(values: Mapping[str, Any]) -> "Recipe":
     """A recipe from all of its settings, as a model file holds them."""
     # The code to load comes from our own file, never from `values`.
-    method = tomllib.loads(recipe_text(values["recipe"]))["method"]
-    module = importlib.import_module(f"{__package__}.{method}")
-    recipe: Recipe = module.RECIPE.parse({**values, "method": method})
+    name = values["recipe"]
+    method = tomllib.loads(recipe_text(name))["method"]
+    module = importlib.import_module(f"{__package__}.{FILES[name].parent.name}.{method}")
+    recipe: Recipe = module.RECIPE.of(**{**values, "method": method})
     return recipe
 
 

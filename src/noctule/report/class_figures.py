@@ -10,7 +10,8 @@ from noctule.foundation.aliases import Array
 from noctule.report.blocks import Block, Chart, Gallery, Picture, Series, short_path
 from noctule.scans.drawing import as_rgb, encode_picture, with_heat
 from noctule.scans.views import Views
-from noctule.studies.classification import ClassEvidence, likely_label_errors
+from noctule.studies.labels.held_out import HeldOut
+from noctule.studies.labels.study import ClassEvidence
 
 MOST_POINTS = 200
 MOST_PICTURES = 12
@@ -18,10 +19,10 @@ UNIT = (0.0, 1.0)
 DIAGONAL = Series("", UNIT, UNIT, "guide")
 
 
-def curves(evidence: ClassEvidence, positive: str | None) -> Iterator[Chart]:
+def curves(held: HeldOut, positive: str | None) -> Iterator[Chart]:
     """ROC, precision-recall and calibration, of all repeats together."""
-    scored, rocs, precisions, calibrations = evidence.scored, [], [], []
-    for label, name in enumerate(evidence.classes):
+    scored, rocs, precisions, calibrations = held.scored, [], [], []
+    for label, name in enumerate(held.classes):
         member = np.tile(scored.labels == label, len(scored.predicted))
         if positive not in (None, name) or member.all() or not member.any():
             continue
@@ -64,9 +65,10 @@ class ClassPictures:
     """Galleries of held-out scans. However large the cohort, a few dozen are read."""
 
     def __init__(self, evidence: ClassEvidence) -> None:
-        self.evidence, self.labels = evidence, evidence.scored.labels
-        self.predicted = evidence.scored.predicted[0]
-        self.chances = evidence.scored.probabilities[0]
+        self.held, self.recipe = evidence.held, evidence.recipe
+        self.labels, self.first = self.held.scored.labels, self.held.repeats[0]
+        self.predicted = self.held.scored.predicted[0]
+        self.chances = self.held.scored.probabilities[0]
         self.confidence = self.chances[np.arange(len(self.labels)), self.predicted]
         self.views = cache(evidence.extractor.views)
 
@@ -75,14 +77,14 @@ class ClassPictures:
         chosen = self._of_each_class(np.arange(len(self.labels)), spread=True)
         yield Gallery("As the model sees them", self._pictures(chosen, heat=False, verdict=False))
         view = self._view(chosen[-1])
-        if view is not None and (stages := self.evidence.recipe.stages(view)):
+        if view is not None and (stages := self.recipe.stages(view)):
             yield Gallery(
                 "Stages", [Picture(encode_picture(image), title) for title, image in stages.items()]
             )
 
     def mistakes(self) -> Iterator[Block]:
         """The likely label errors, and the most confident of the other mistakes."""
-        suspects = likely_label_errors(self.evidence.scored)
+        suspects = self.held.likely_label_errors()
         if len(suspects):
             yield Gallery(
                 "Likely label errors",
@@ -100,7 +102,7 @@ class ClassPictures:
 
     def heat_maps(self) -> Iterator[Block]:
         """Where the model looked, in right and wrong predictions."""
-        if not self.evidence.first.heat.numel():
+        if not self.first.heat.numel():
             return
         right = self.predicted == self.labels
         if right.any():
@@ -119,37 +121,29 @@ class ClassPictures:
         return places[np.argsort(-self.confidence[places], kind="stable")]
 
     def _of_each_class(self, places: Array, *, spread: bool = False) -> list[int]:
-        each = max(1, MOST_PICTURES // len(self.evidence.classes) // (1 + spread))
+        each = max(1, MOST_PICTURES // len(self.held.classes) // (1 + spread))
         chosen: list[int] = []
         for label in np.unique(self.labels[places]):
             own = places[self.labels[places] == label]
-            own = own[np.sort(np.unique(self.evidence.scored.groups[own], return_index=True)[1])]
+            own = own[np.sort(np.unique(self.held.scored.groups[own], return_index=True)[1])]
             chosen += own[:: max(1, len(own) // each) if spread else 1][:each].tolist()
         return chosen[: 2 * MOST_PICTURES]
 
     def _view(self, at: int) -> Array | None:
-        views = self.views(self.evidence.cohort.cases[self.evidence.rows[at]].source)
-        return (
-            views.images[int(self.evidence.first.views[at, 0])]
-            if isinstance(views, Views)
-            else None
-        )
+        views = self.views(self.held.cases[at].source)
+        return views.images[int(self.first.views[at, 0])] if isinstance(views, Views) else None
 
     def _pictures(
         self, places: Sequence[int] | Array, *, heat: bool, verdict: bool = True
     ) -> list[Picture]:
-        evidence, pictures = self.evidence, []
+        pictures = []
         for at in places:
             if (view := self._view(at)) is None:
                 continue
-            case = evidence.cohort.cases[evidence.rows[at]]
-            called = evidence.classes[self.predicted[at]]
-            title = (
-                case.label
-                if called == case.label or not verdict
-                else f"{case.label}, called {called}"
-            )
-            pixels = with_heat(view, evidence.first.heat[at].numpy()) if heat else as_rgb(view)
+            case = self.held.cases[at]
+            called = self.held.classes[self.predicted[at]]
+            title = case.label + f", called {called}" * (verdict and called != case.label)
+            pixels = with_heat(view, self.first.heat[at].numpy()) if heat else as_rgb(view)
             title += f" ({self.confidence[at]:.0%})" * verdict
             pictures.append(Picture(encode_picture(pixels), title, short_path(case.path)))
         return pictures

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from noctule.report.blocks import Block, Table, figure, in_words, percent, with_interval
 from noctule.report.class_figures import ClassPictures, curves
 from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_section, side_by_side
-from noctule.studies.classification import ClassEvidence
+from noctule.studies.labels.study import ClassEvidence
 
 OVERALL = {
     "balanced_accuracy": ("Balanced accuracy", "{:.1%}"),
@@ -133,7 +133,7 @@ def illustrations(
 ) -> Iterator[tuple[str, Iterable[Block]]]:
     """Curves and pictures, by section."""
     pictures = ClassPictures(evidence)
-    yield "Results", curves(evidence, metrics["positive"])
+    yield "Results", curves(evidence.held, metrics["positive"])
     yield "Mistakes", pictures.mistakes()
     yield "Where the model looked", pictures.heat_maps()
     yield "Cohort", pictures.examples()

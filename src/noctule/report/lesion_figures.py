@@ -13,7 +13,7 @@ from noctule.lesions.matching import Reference
 from noctule.report.blocks import Gallery, Picture, short_path
 from noctule.scans.drawing import encode_picture
 from noctule.scans.masks import borders
-from noctule.studies.held_scan import HeldScan, open_marked
+from noctule.studies.masks.held_scan import HeldScan, open_marked
 
 MOST_SCANS = 12
 MOST_PICTURES = 18

@@ -9,8 +9,8 @@ from noctule.foundation.errors import count
 from noctule.report.blocks import Block, Chart, Series, Table, figure, in_words, with_interval
 from noctule.report.lesion_figures import galleries
 from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_section, side_by_side
-from noctule.studies.held_scan import HeldScan
-from noctule.studies.lesion_finding import LesionEvidence
+from noctule.studies.masks.held_scan import HeldScan
+from noctule.studies.masks.study import LesionEvidence
 
 FIGURES = {
     "sensitivity": ("Lesion sensitivity", "{:.1%}"),

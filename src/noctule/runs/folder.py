@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.writing import write_whole
@@ -14,6 +16,7 @@ from noctule.scans.finding import is_hidden
 
 UNFINISHED = ".unfinished"
 MANIFEST = ".noctule.json"
+LOCK = ".noctule.lock"
 RESUMING = ("train", "compare")
 
 
@@ -72,18 +75,28 @@ class OutputFolder:
     def writing(self, identity: str) -> Iterator[Path]:
         """Yield the folder to write results in, and publish them if all goes well."""
         self.require_free(identity)
-        shutil.rmtree(
-            self.staged if self._unfinished() == identity else self.work, ignore_errors=True
-        )
-        write_whole(self.work / "identity", identity)
-        self.staged.mkdir()
-        yield self.staged
-        self._publish()
+        with self._alone():
+            stale = self.staged if self._unfinished() == identity else self.work
+            shutil.rmtree(stale, ignore_errors=True)
+            write_whole(self.work / "identity", identity)
+            self.staged.mkdir()
+            yield self.staged
+            self._publish()
 
     def written(self) -> set[Path]:
         """The files that the same command wrote here before."""
         command, files = self._manifest()
         return {(self.path / name).resolve() for name in files if command == self.command}
+
+    def _alone(self) -> AbstractContextManager[object]:
+        """Two commands in one folder would mix their results. A killed one's lock ends with it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            return FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another command is writing in {self.path}. Wait for it, or choose another --out."
+            ) from None
 
     def _publish(self) -> None:
         files = sorted(

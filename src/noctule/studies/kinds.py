@@ -13,12 +13,13 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle
 from noctule.foundation.errors import InputError, listing
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe
-from noctule.recipes.recipe import LabelRecipe, Recipe
-from noctule.studies.class_prediction import ClassPredictor, find_class
-from noctule.studies.classification import ClassificationStudy
-from noctule.studies.lesion_finding import LesionStudy, are_small, lesion_strata
-from noctule.studies.lesion_prediction import LesionPredictor, require_dimensions
+from noctule.recipes.labels.recipe import LabelRecipe
+from noctule.recipes.masks.recipe import MaskRecipe
+from noctule.recipes.recipe import Recipe
+from noctule.studies.labels.prediction import ClassPredictor, find_class
+from noctule.studies.labels.study import ClassificationStudy
+from noctule.studies.masks.prediction import LesionPredictor, require_dimensions
+from noctule.studies.masks.study import LesionStudy, are_small, lesion_strata
 from noctule.studies.study import Predictor, Study
 
 

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from noctule.cohort.case import Case, heading_key, one_spelling
 from noctule.cohort.cohort import Cohort
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
+from noctule.features.store import FeatureStore
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle
 from noctule.foundation.progress import Progress
@@ -79,7 +84,7 @@ class Study(ABC):
         """Stop if some fold has nothing to learn from."""
 
     @abstractmethod
-    def describe(self, cache: FeatureCache | None, progress: Progress) -> None:
+    def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         """Compute each scan's label-free features."""
 
     @abstractmethod
@@ -93,6 +98,10 @@ class Study(ABC):
     @abstractmethod
     def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
         """Metrics and tables of the held-out rows."""
+
+    def patients(self, fold: Fold) -> Tensor:
+        """The training rows' groups, renumbered so that nothing of the other rows shows through."""
+        return torch.from_numpy(np.unique(self.cohort.groups[fold.train], return_inverse=True)[1])
 
     def expected_seconds(self, fold: Fold) -> float | None:
         """For a slow recipe: about how long one fit will take."""

@@ -16,13 +16,15 @@ from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, silent
 from noctule.recipes.catalogue import Changes, load_recipe
-from noctule.recipes.recipe import LabelRecipe, Recipe
+from noctule.recipes.labels.recipe import LabelRecipe
+from noctule.recipes.recipe import Recipe
 from noctule.runs.folder import OutputFolder
 from noctule.studies.study import Headline
 from noctule.workflows.experiment import Experiment
-from noctule.workflows.options import Design, command_line, title_of
+from noctule.workflows.options import Design
 from noctule.workflows.results import Result, write_report
 
+CONTROLS = {"none": "no search", "random": "random search"}
 SHARED = ("format_version", "audit", "hardware", "versions", "options")
 
 
@@ -61,14 +63,8 @@ def compare(
         controls: for each recipe that searches, add no search and random search at its budget.
         set: settings to change in every recipe.
     """
-    design = Design.parse(
-        {
-            "folds": folds,
-            "repeats": repeats,
-            "split_by": split_by,
-            "positive": positive,
-            "seed": seed,
-        }
+    design = Design.of(
+        folds=folds, repeats=repeats, split_by=split_by, positive=positive, seed=seed
     )
     folder = OutputFolder(Path(out).expanduser(), "compare", overwrite)
     folder.require_free()
@@ -80,29 +76,15 @@ def compare(
         raise InputError(
             "Classifiers and lesion finders cannot be compared. Give recipes of one kind."
         )
-    options = {
-        "out": out,
-        "recipe": named,
-        "controls": controls or None,
-        "set": set,
-        **design.model_dump(exclude_defaults=True),
-        "seed": seed,
-        **layout,
-    }
-    about = {
-        "title": title or title_of(data),
-        "command": command_line("compare", [data], options),
-        "notices": [],
-    }
+    options = {"out": out, "recipe": named, "controls": controls or None, "set": set, **layout}
+    about = {**design.about("compare", data, title, **options), "notices": []}
     with connect(scheduler) as cluster:
         cohort = load_cohort(data, layout, progress)
         cohort.require_readable()
         experiments = [
             Experiment(entry.recipe, cohort, design, device, cluster) for entry in entries
         ]
-        with folder.writing(
-            " ".join(experiment.identity() for experiment in experiments)
-        ) as staged:
+        with folder.writing(" ".join(each.identity() for each in experiments)) as staged:
             runs: dict[str, dict[str, Any]] = {}
             headlines: dict[str, Headline] = {}
             for number, entry in enumerate(entries, 1):
@@ -135,11 +117,9 @@ def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator
         searches = [
             key
             for key, value in recipe
-            if isinstance(value, Search) and value.optimizer not in ("none", "random")
+            if isinstance(value, Search) and value.optimizer not in CONTROLS
         ]
-        for optimizer, title in (
-            (("none", "no search"), ("random", "random search")) if controls and searches else ()
-        ):
+        for optimizer, title in CONTROLS.items() if controls and searches else ():
             control = load_variant(
                 name, changes, {f"{key}.optimizer": optimizer for key in searches}
             )

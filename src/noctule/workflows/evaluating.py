@@ -11,14 +11,15 @@ from noctule.cohort.cohort import Cohort, load_cohort
 from noctule.cohort.fingerprints import recognise
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.features.cache import open_cache
+from noctule.features.store import open_store
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.bundle import part
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.progress import Progress, silent
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import Model, load
-from noctule.studies.class_prediction import find_class
 from noctule.studies.kinds import make_study
+from noctule.studies.labels.prediction import find_class
 from noctule.workflows.options import command_line, title_of
 from noctule.workflows.results import Result, provenance, write_outcome, write_report
 
@@ -54,35 +55,30 @@ def evaluate(
     seen = _seen(loaded, cohort, same_patients)
     runtime = loaded.runtime(device)
     study = make_study(loaded.recipe, cohort, runtime, positive, loaded.learnt)
-    with open_cache() as cache:
-        study.describe(cache, progress)
     fold = Fold(FINAL, "external", np.flatnonzero(seen), np.flatnonzero(~seen), 0)
-    outcome = study.conclude([fold], [study.apply(loaded.learnt, fold.held)], 0)
     left_out = (
         "Left out because the model was trained on them, a copy or their patient: "
         f"{count(len(fold.train), 'scan')}."
     )
     options = {"out": out, "same_patients": same_patients, "positive": positive, **layout}
-    metrics = {
-        "title": f"{title_of(data)}: external validation",
-        "command": command_line(
-            "evaluate", ["MODEL" if isinstance(model, Model) else model, data], options
-        ),
-        "notices": [left_out] * bool(seen.any()),
-        "recipe": loaded.recipe.recipe,
-        **{
-            "external" if name == "test" else name: value for name, value in outcome.metrics.items()
-        },
-        "cross_validation": loaded.learnt.facts["cross_validation"],
-        "left_out": [cohort.cases[row].path for row in fold.train],
-        "options": {"seed": 0},
-        "citations": loaded.recipe.citations,
-        **provenance(
-            replace(cohort, cases=[replace(c, split="train") for c in cohort.cases]),
-            runtime.hardware,
-        ),
-    }
-    with folder.writing("evaluate") as staged:
+    arguments = ["MODEL" if isinstance(model, Model) else model, data]
+    unsplit = replace(cohort, cases=[replace(case, split="train") for case in cohort.cases])
+    with folder.writing("evaluate") as staged, open_store(folder.work) as store:
+        with open_cache() as cache:
+            study.describe(cache, store, progress)
+        outcome = study.conclude([fold], [study.apply(loaded.learnt, fold.held)], 0)
+        metrics = {
+            "title": f"{title_of(data)}: external validation",
+            "command": command_line("evaluate", arguments, options),
+            "notices": [left_out] * bool(seen.any()),
+            "recipe": loaded.recipe.recipe,
+            **{"external" if k == "test" else k: value for k, value in outcome.metrics.items()},
+            "cross_validation": loaded.learnt.facts["cross_validation"],
+            "left_out": [cohort.cases[row].path for row in fold.train],
+            "options": {"seed": 0},
+            "citations": loaded.recipe.citations,
+            **provenance(unsplit, runtime.hardware),
+        }
         columns = {name: [c for c in each if c != "fold"] for name, each in outcome.columns.items()}
         predictions = write_outcome(staged, replace(outcome, columns=columns))
         write_report(staged, metrics, cohort, outcome.evidence)

@@ -13,9 +13,10 @@ import torch
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.fingerprints import fingerprint
 from noctule.cohort.inputs import anchored
-from noctule.evaluation.folds import plan_folds
+from noctule.evaluation.folds import Fold, plan_folds
 from noctule.evaluation.loop import run_folds
 from noctule.features.cache import open_cache
+from noctule.features.store import open_store
 from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import InputError, count
@@ -58,78 +59,34 @@ class Experiment:
         self.runtime = Runtime(choose_hardware(device, recipe.precision), Weights(), cluster)
         self.study = make_study(recipe, self.cohort, self.runtime, design.positive)
         strata = self.study.strata(None if design.split_by else design.folds)
-        self.plan = plan_folds(cohort, strata, **design.model_dump(exclude={"positive"}))
+        self.plan = plan_folds(cohort, strata, **design.folding)
         self.study.require_trainable(self.plan)
 
     def identity(self) -> str:
         """A digest of everything that shapes a fold's result."""
-        scans = [
-            (
-                case.label,
-                profile.affine,
-                profile.digest,
-                profile.marks,
-                profile.spacing,
-                profile.tags,
-            )
-            for case, profile in zip(self.cohort.cases, self.cohort.profiles, strict=True)
-        ]
+        labels, groups = [case.label for case in self.cohort.cases], self.cohort.groups.tolist()
+        scans = [(p.digest, p.affine, p.spacing, p.marks, p.tags) for p in self.cohort.profiles]
         folds = [(fold.train.tolist(), fold.held.tolist(), fold.seed) for fold in self.plan]
-        facts = (
-            VERSION,
-            self.recipe,
-            self.runtime.local,
-            scans,
-            folds,
-            self.cohort.groups.tolist(),
-        )
+        facts = (VERSION, self.recipe, self.runtime.local, labels, groups, scans, folds)
         return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
 
     def run(self, folder: Path, work: Path, about: dict[str, Any], progress: Progress) -> Finished:
         """Write a whole run in `folder`. `about` gives its title, command and notices."""
         started = time.perf_counter()
-        study = self.study
-        cluster = self.runtime.cluster
-        with open_cache() as cache:
-            study.describe(cache, progress)
-        described = time.perf_counter()
-        remote = cluster is not None and not self.recipe.spreads_own_work
-        if remote:
-            study = copy(study)
-            study.runtime = self.runtime.local
-        spread = (self.runtime if remote else self.runtime.local).map
-        workers = study.workers()
-        for expected in self.runtime.hardware.map(self.study.expected_seconds, self.plan[:1]):
-            if expected:
-                minutes = expected * math.ceil(len(self.plan) / workers) / 60
-                progress(f"Training will take roughly {count(math.ceil(minutes), 'minute')}.", 0, 0)
-        checkpoints = work / self.identity()[:16]
-        results = run_folds(
-            self.plan,
-            study.fit,
-            checkpoints,
-            work / "shelves",
-            spread,
-            progress,
-            remote=remote,
-            workers=workers,
-        )
+        with open_store(work) as store:
+            with open_cache() as cache:
+                self.study.describe(cache, store, progress)
+            described = time.perf_counter()
+            results = self._fit(work, progress)
         seconds = {"features": described - started, "training": time.perf_counter() - described}
-        outcome = study.conclude(self.plan, results, self.design.seed)
+        outcome = self.study.conclude(self.plan, results, self.design.seed)
         metrics = {
             **about,
             "recipe": self.recipe.recipe,
             **outcome.metrics,
             "options": self.design.model_dump(),
             "seconds": seconds,
-            "fits": [
-                {
-                    "repeat": f.repeat,
-                    "fold": f.name,
-                    **{k: v for k, v in r.facts.items() if k != "held"},
-                }
-                for f, r in zip(self.plan, results, strict=True)
-            ],
+            "fits": list(map(_notes, self.plan, results)),
             "citations": self.recipe.citations,
             **provenance(self.cohort, self.runtime.hardware),
         }
@@ -138,6 +95,22 @@ class Experiment:
         predictions = write_outcome(folder, outcome)
         write_report(folder, metrics, self.cohort, outcome.evidence)
         return Finished(metrics, predictions, outcome)
+
+    def _fit(self, work: Path, progress: Progress) -> list[Bundle]:
+        study, workers = copy(self.study), self.study.workers()
+        # Timed on one core, as a fold runs.
+        (expected,) = self.runtime.hardware.map(study.expected_seconds, self.plan[:1])
+        if expected:
+            minutes = math.ceil(expected * math.ceil(len(self.plan) / workers) / 60)
+            progress(f"Training will take roughly {count(minutes, 'minute')}.", 0, 0)
+        remote = self.runtime.cluster is not None and not self.recipe.spreads_own_work
+        if remote:
+            study.runtime = self.runtime.local
+        spread = (self.runtime if remote else self.runtime.local).map
+        folders = work / self.identity()[:16], work / "shelves"
+        return run_folds(
+            self.plan, study.fit, *folders, spread, progress, remote=remote, workers=workers
+        )
 
     def _model(self, final: Bundle, outcome: Outcome) -> Model:
         seen = {
@@ -152,6 +125,11 @@ class Experiment:
             {**outcome.learnt.facts, "cross_validation": estimate},
         )
         return Model(self.recipe, list(self.runtime.weights.pinned.values()), learnt)
+
+
+def _notes(fold: Fold, result: Bundle) -> Row:
+    notes = {name: value for name, value in result.facts.items() if name != "held"}
+    return {"repeat": fold.repeat, "fold": fold.name, **notes}
 
 
 def reachable(cohort: Cohort, cluster: Cluster | None) -> Cohort:

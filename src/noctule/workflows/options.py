@@ -22,6 +22,18 @@ class Design(Settings):
     positive: str | None = None
     seed: int = Field(0, ge=0)
 
+    @property
+    def folding(self) -> dict[str, Any]:
+        """The arguments of `plan_folds`."""
+        return self.model_dump(exclude={"positive"})
+
+    def about(
+        self, command: str, data: PathLike, title: str | None, **options: Any
+    ) -> dict[str, Any]:
+        """A run's title, and the command that repeats it."""
+        options |= self.model_dump(exclude_defaults=True) | {"seed": self.seed}
+        return {"title": title or title_of(data), "command": command_line(command, [data], options)}
+
 
 def command_line(command: str, arguments: Iterable[PathLike], options: Mapping[str, Any]) -> str:
     """A shell command in which every value is quoted."""

@@ -12,7 +12,7 @@ from noctule.recipes.catalogue import Changes, load_recipe
 from noctule.runs.folder import OutputFolder
 from noctule.studies.kinds import choose_recipe
 from noctule.workflows.experiment import Experiment
-from noctule.workflows.options import Design, command_line, title_of
+from noctule.workflows.options import Design
 from noctule.workflows.results import Result
 
 
@@ -54,14 +54,8 @@ def train(
     Raises:
         InputError: with what was found and what to do.
     """
-    design = Design.parse(
-        {
-            "folds": folds,
-            "repeats": repeats,
-            "split_by": split_by,
-            "positive": positive,
-            "seed": seed,
-        }
+    design = Design.of(
+        folds=folds, repeats=repeats, split_by=split_by, positive=positive, seed=seed
     )
     folder = OutputFolder(Path(out).expanduser(), "train", overwrite)
     folder.require_free()
@@ -71,24 +65,12 @@ def train(
         cohort = load_cohort(data, layout, progress)
         cohort.require_readable()
         if chosen is None:
-            name, settings, notices = choose_recipe(cohort, design.model_dump(exclude={"positive"}))
+            name, settings, notices = choose_recipe(cohort, design.folding)
             chosen = load_recipe(name, settings, set)
             for notice in notices:
                 progress(notice, 0, 0)
         experiment = Experiment(chosen, cohort, design, device, cluster)
-        options = {
-            "out": out,
-            "recipe": recipe,
-            "set": set,
-            **design.model_dump(exclude_defaults=True),
-            "seed": seed,
-            **layout,
-        }
-        about = {
-            "title": title or title_of(data),
-            "command": command_line("train", [data], options),
-            "notices": notices,
-        }
+        about = design.about("train", data, title, out=out, recipe=recipe, set=set, **layout)
         with folder.writing(experiment.identity()) as staged:
-            finished = experiment.run(staged, folder.work, about, progress)
+            finished = experiment.run(staged, folder.work, {**about, "notices": notices}, progress)
     return Result(folder.path, finished.metrics, finished.predictions)

@@ -19,7 +19,7 @@ from torch import Tensor
 from noctule.elm.readout import CHUNK_ROWS, Readout
 from noctule.elm.targets import Targets
 from noctule.estimators.scikit.samples import prepare_samples, seed_of
-from noctule.estimators.searching import Search
+from noctule.estimators.searching import Search, Searcher
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import State
 from noctule.foundation.hardware import Hardware, choose_hardware
@@ -78,7 +78,11 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _scores(self, state: State, features: Tensor) -> Tensor: ...
 
 
-def search_of(estimator: Any) -> Search:
+def searcher_of(estimator: Any, seed: int) -> Searcher:
     """The search that an estimator's parameters describe."""
-    names = {"optimizer": "optimizer", "population": "population", "evaluations": "max_evaluations"}
-    return Search.parse({setting: getattr(estimator, name) for setting, name in names.items()})
+    search = Search.of(
+        optimizer=estimator.optimizer,
+        population=estimator.population,
+        evaluations=estimator.max_evaluations,
+    )
+    return Searcher(search, seed)

@@ -8,7 +8,7 @@ from torch import Tensor
 from noctule.elm.hidden_layer import random_layer
 from noctule.elm.readout import Readout
 from noctule.elm.targets import Targets
-from noctule.estimators.scikit.contract import Classifier, ClassWeight, Ridge, search_of
+from noctule.estimators.scikit.contract import Classifier, ClassWeight, Ridge, searcher_of
 from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_layer
 from noctule.foundation.bundle import State
 from noctule.foundation.errors import InputError
@@ -47,7 +47,7 @@ class ELMClassifier(Classifier):
         self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
     ) -> tuple[State, Readout]:
         given = {k: v for k, v in self.get_params().items() if k in ELMSettings.model_fields}
-        settings = ELMSettings.parse(given)
+        settings = ELMSettings.of(**given)
         fitted = fit_elm(
             features, targets, settings, self._layer(features, targets, settings, hardware, seed)
         )
@@ -122,10 +122,8 @@ class SwarmELMClassifier(ELMClassifier):
                 f"validation_share is {self.validation_share}; it must be in (0, 0.5]."
             )
         labels, groups = targets.labels.cpu().numpy(), targets.groups.cpu().numpy()
-        judging = torch.from_numpy(hold_out(labels, groups, self.validation_share, seed)).to(
-            hardware.device
-        )
+        judging = torch.from_numpy(hold_out(labels, groups, self.validation_share, seed))
         layer, self.search_ = search_layer(
-            features, targets, settings, search_of(self), judging, hardware, seed
+            features, targets, settings, searcher_of(self, seed), judging, hardware
         )
         return layer

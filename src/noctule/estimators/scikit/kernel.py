@@ -9,7 +9,7 @@ from noctule.elm.readout import Readout
 from noctule.elm.scaling import fit_scaling, standardise
 from noctule.elm.targets import Targets
 from noctule.estimators.kernel import fit_kernel_elm, tune_kernel
-from noctule.estimators.scikit.contract import Classifier, ClassWeight, Ridge, search_of
+from noctule.estimators.scikit.contract import Classifier, ClassWeight, Ridge, searcher_of
 from noctule.estimators.swarm import ELMSettings
 from noctule.foundation.bundle import State
 from noctule.foundation.errors import InputError
@@ -66,7 +66,7 @@ class KernelELMClassifier(Classifier):
         return {**scaling, "centres": centres, "output": readout.weights}, readout
 
     def _choose(self, features: Tensor, targets: Targets, seed: int) -> tuple[Kernel, float | None]:
-        ridge = ELMSettings.parse({"ridge": self.ridge}).fixed_ridge
+        ridge = ELMSettings.of(ridge=self.ridge).fixed_ridge
         return Kernel(self.kernel, self.gamma, self.frequency, self.degree), ridge
 
     def _scores(self, state: State, features: Tensor) -> Tensor:
@@ -101,5 +101,5 @@ class TunedKernelELMClassifier(KernelELMClassifier):
 
     def _choose(self, features: Tensor, targets: Targets, seed: int) -> tuple[Kernel, float]:
         start = Kernel(self.kernel, degree=self.degree)
-        kernel, ridge, self.search_ = tune_kernel(features, targets, start, search_of(self), seed)
+        kernel, ridge, self.search_ = tune_kernel(features, targets, start, searcher_of(self, seed))
         return kernel, ridge

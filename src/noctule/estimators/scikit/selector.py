@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from noctule.elm.kernels import Kernel
 from noctule.elm.scaling import fit_scaling, standardise
 from noctule.estimators.kernel import select_features
-from noctule.estimators.scikit.contract import ClassWeight, search_of
+from noctule.estimators.scikit.contract import ClassWeight, searcher_of
 from noctule.estimators.scikit.samples import prepare_samples, seed_of
 from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
@@ -58,10 +58,9 @@ class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             features,
             targets,
             Kernel(self.kernel),
-            search_of(self),
+            searcher_of(self, seed_of(self.random_state)),
             self.penalty,
             self.share,
-            seed_of(self.random_state),
         )
         self.support_: Array = kept.cpu().numpy()
         return self

@@ -10,12 +10,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from noctule.features.describer import PIXELS, Describer, Features
-from noctule.foundation.bundle import Bundle, State
+from noctule.foundation.bundle import State
 from noctule.networks.backbone import Backbone
 from noctule.networks.classifier import HeadedNetwork
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import Schedule, initialise, train_network
-from noctule.recipes.recipe import LabelRecipe, Scorer, Scores, Training, stacked
+from noctule.recipes.labels.recipe import LabelRecipe, Scorer, Scores
+from noctule.recipes.training import Training, stacked
 
 
 class EndToEndRecipe(LabelRecipe, ABC):
@@ -83,16 +84,15 @@ class TransferRecipe(EndToEndRecipe, ABC):
         runtime = training.runtime
         network = self._network(self.weights_file(runtime), training.classes)
         shaping = self.model_dump(include={*TransferRecipe.model_fields} - {"recipe"})
-        shelved = training.shelved((shaping, repr(network.head)), ".safetensors")
-        if shelved and shelved.exists():
-            return network.restored(Bundle.load(shelved).arrays, runtime.hardware)
-        initialise(network.head if self.pretrained else network, training.seed)
-        self.train(
-            network, training, lambda epoch: training.report(0.95 * epoch / self.schedule.epochs)
-        )
-        if shelved:
-            Bundle(network.state_dict()).save(shelved)
-        return network
+
+        def learn() -> State:
+            initialise(network.head if self.pretrained else network, training.seed)
+            share = 0.95 / self.schedule.epochs
+            self.train(network, training, lambda epoch: training.report(share * epoch))
+            return network.state_dict()
+
+        state = training.once((shaping, repr(network.head)), learn)
+        return network.restored(state, runtime.hardware)
 
     def restore(self, state: State, classes: int, runtime: Runtime) -> HeadedNetwork:
         """The network of a saved state."""

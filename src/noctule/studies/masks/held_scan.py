@@ -13,10 +13,10 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, State
 from noctule.lesions.frame import Frame
 from noctule.lesions.matching import Reference
-from noctule.recipes.mask_recipe import MaskRecipe
+from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.scans.masks import read_mask
 from noctule.scans.scan import Scan
-from noctule.studies.lesion_prediction import lesion_answer, open_frame
+from noctule.studies.masks.prediction import lesion_answer, open_frame
 from noctule.studies.study import Row, identify
 
 TRUTH_COLUMNS = ["true_count", "found", "false_positives", "dice"]

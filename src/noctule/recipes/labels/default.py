@@ -1,6 +1,7 @@
 """Our recipe: global pooling for diffuse findings, attention for focal ones, and a kernel ELM."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -16,7 +17,8 @@ from noctule.foundation.seeds import child_seed
 from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
 from noctule.networks.runtime import Runtime
 from noctule.networks.tokens import Tokens, unpack_tokens
-from noctule.recipes.recipe import Fit, LabelRecipe, Scorer, Scores, Training, stacked
+from noctule.recipes.labels.recipe import Fit, LabelRecipe, Scorer, Scores
+from noctule.recipes.training import Training, stacked
 
 # Where the search starts: each block's share of the kernel.
 START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
@@ -61,28 +63,21 @@ class Default(LabelRecipe):
         return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
 
     def fit(self, training: Training) -> Fit:
-        hardware = training.runtime.hardware
-        blind = training.inner_folds(self.attention.members)
-        heads = {}
+        device = training.runtime.hardware.device
+        blind, heads = training.inner_folds(self.attention.members), {}
+        shaping = self.model_dump(exclude={"recipe", "search"})
         for layer in self.layers:
-            tokens = Tokens(training.scans, layer, hardware)
-            seed = child_seed(training.seed, layer)
-            heads[layer] = train_attention(
-                tokens, training.labels, training.classes, blind, self.attention, seed
-            )
+            learn = partial(self._heads, training, layer, blind)
+            heads[layer] = training.once((shaping, layer), learn)
             training.report(len(heads) / (len(self.layers) + 1))
         described, done = [], 0
-        for batch in stacked(training.scans, hardware.device):
+        for batch in stacked(training.scans, device):
             count = len(next(iter(batch.values())))
-            described.append(
-                _blocks(batch, heads, blind[done : done + count].to(hardware.device))[0]
-            )
+            described.append(_blocks(batch, heads, blind[done : done + count].to(device))[0])
             done += count
-        blocks = {
-            name: torch.cat([each.pop(name) for each in described]) for name in list(described[0])
-        }
-        start = {name: START[name.split(".")[-1]] for name in blocks}
-        fitted = fit_blocks(blocks, start, training.targets(), self.search, training.seed)
+        start = {name: START[name.split(".")[-1]] for name in described[0]}
+        blocks = ((name, torch.cat([each.pop(name) for each in described])) for name in start)
+        fitted = fit_blocks(blocks, start, training.targets(), training.searcher(self))
         notes = {
             "searches": [
                 search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
@@ -102,14 +97,19 @@ class Default(LabelRecipe):
 
         return score
 
+    def _heads(self, training: Training, layer: str, blind: Tensor) -> State:
+        tokens = Tokens(training.scans, layer, training.runtime.hardware)
+        seed = child_seed(training.seed, layer)
+        return train_attention(
+            tokens, training.labels, training.classes, blind, self.attention, seed
+        )
+
     def _table(self, values: Mapping[str, float]) -> dict[str, object]:
         def title(name: str) -> str:
             number, _, kind = name.rpartition(".")
-            return (
-                f"{kind}, {self.backbones[int(number)].name}"
-                if number
-                else kind.replace("read", "readers")
-            )
+            if not number:
+                return kind.replace("read", "readers")
+            return f"{kind}, {self.backbones[int(number)].name}"
 
         rows = [[title(name), f"{value:.3g}"] for name, value in values.items()]
         return {"title": "Tuned kernel", "header": ["Block", "Weight"], "rows": rows}

@@ -4,8 +4,9 @@ from torch import nn
 
 from noctule.foundation.bundle import State
 from noctule.networks.runtime import Runtime
-from noctule.recipes.end_to_end import TransferRecipe, network_scorer, outputs
-from noctule.recipes.recipe import Fit, Scorer, Training
+from noctule.recipes.labels.end_to_end import TransferRecipe, network_scorer, outputs
+from noctule.recipes.labels.recipe import Fit, Scorer
+from noctule.recipes.training import Training
 
 
 class Finetune(TransferRecipe):

@@ -14,8 +14,8 @@ from noctule.lesions.learning import HardSettings, margins
 from noctule.lesions.matching import Reference
 from noctule.lesions.spots import find_spots, ring_features
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe, learn_hard, spot_threshold
-from noctule.recipes.recipe import Training
+from noctule.recipes.masks.recipe import MaskRecipe, learn_hard, spot_threshold
+from noctule.recipes.training import Training
 
 ON_LESION_MM = 1.2
 UNSURE_MM = 5.0  # a candidate this near a lesion is no clear negative

@@ -21,7 +21,8 @@ from noctule.features.descriptors.retinex import multiscale_retinex
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import State
 from noctule.networks.runtime import Runtime
-from noctule.recipes.recipe import Fit, LabelRecipe, Scorer, Scores, Training
+from noctule.recipes.labels.recipe import Fit, LabelRecipe, Scorer, Scores
+from noctule.recipes.training import Training, stacked
 
 REGION = "Region of interest"
 
@@ -87,41 +88,27 @@ class MsSflaKelm(LabelRecipe):
         return Describer(describe)  # quicker than a cache would be
 
     def fit(self, training: Training) -> Fit:
-        targets, seed = training.targets(), training.seed
-        joined = torch.cat(
-            [self._joined({k: v[None] for k, v in scan.items()}) for scan in training.scans]
-        ).to(targets.weights)
+        targets, kernel = training.targets(), Kernel(self.kernel)
+        batches = stacked(training.scans, training.runtime.hardware.device)
+        joined = torch.cat([self._joined(batch) for batch in batches])
         scaling = fit_scaling(joined)
         features = standardise(scaling, joined)
         share = None if self.feature_share == "auto" else self.feature_share
+        searcher = training.searcher(self, "selection")
         kept, selection = select_features(
-            features,
-            targets,
-            Kernel(self.kernel),
-            self.selection,
-            self.feature_penalty,
-            share,
-            seed,
+            features, targets, kernel, searcher, self.feature_penalty, share
         )
         training.report(0.7)
-        centres = features[:, kept]
-        kernel, ridge, tuning = tune_kernel(
-            centres, targets, Kernel(self.kernel), self.tuning, seed
-        )
+        centres, searcher = features[:, kept], training.searcher(self, "tuning")
+        kernel, ridge, tuning = tune_kernel(centres, targets, kernel, searcher)
         readout = kernel_readout(kernel(centres, centres), targets, ridge)
         parts = kept.split([training.scans[0][name].shape[1] for name in self.descriptors])
         chosen = [
             [name, f"{int(part.sum())} of {len(part)}"]
             for name, part in zip(self.descriptors, parts, strict=True)
         ]
-        chosen += [
-            [name, f"{value:.3g}"]
-            for name, value in (
-                ("gamma", kernel.gamma),
-                ("frequency", kernel.frequency),
-                ("ridge", ridge),
-            )
-        ]
+        tuned = {"gamma": kernel.gamma, "frequency": kernel.frequency, "ridge": ridge}
+        chosen += [[name, f"{value:.3g}"] for name, value in tuned.items()]
         notes = {
             "searches": [
                 search_note("Feature selection", "Patient-out error and penalty", selection),
@@ -146,11 +133,8 @@ class MsSflaKelm(LabelRecipe):
 
         def score(batch: Features) -> Scores:
             joined = self._joined(batch)
-            return Scores(
-                kernel(standardise(state, joined)[:, state["kept"]], state["centres"])
-                @ state["dual"],
-                joined,
-            )
+            features = standardise(state, joined)[:, state["kept"]]
+            return Scores(kernel(features, state["centres"]) @ state["dual"], joined)
 
         return score
 

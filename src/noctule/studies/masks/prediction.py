@@ -14,7 +14,7 @@ from noctule.foundation.errors import InputError
 from noctule.lesions.findings import Findings
 from noctule.lesions.frame import Frame
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe
+from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.scans.masks import encode_mask
 from noctule.scans.reading import UnreadableError, read_scan, reading_workers
 from noctule.scans.scan import Scan

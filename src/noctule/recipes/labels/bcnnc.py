@@ -11,7 +11,7 @@ from pydantic import Field
 from torch.nn.functional import cross_entropy
 
 from noctule.elm.targets import balanced_weights
-from noctule.estimators.searching import Search, search_note
+from noctule.estimators.searching import Search, Searcher, search_note
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import State, nest, part
 from noctule.foundation.errors import InputError
@@ -22,8 +22,9 @@ from noctule.networks.classifier import HeadedNetwork
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import initialise
 from noctule.networks.trials import Curve, Trials, is_poor
-from noctule.recipes.end_to_end import EndToEndRecipe, network_scorer, outputs
-from noctule.recipes.recipe import Fit, Scorer, Training
+from noctule.recipes.labels.end_to_end import EndToEndRecipe, network_scorer, outputs
+from noctule.recipes.labels.recipe import Fit, Scorer
+from noctule.recipes.training import Training
 from noctule.search import SearchResult
 
 
@@ -61,9 +62,8 @@ class Bcnnc(EndToEndRecipe):
             started = time.perf_counter()
             self.train(network, sample, epochs=1)
         trials = self.search.budget * (self.search.optimizer != "none")
-        epochs = (
-            self.schedule.epochs + 0.5 * trials * self.trial_epochs
-        )  # half repeat or stop early
+        # About half of the trials are repeats, or stop early.
+        epochs = self.schedule.epochs + 0.5 * trials * self.trial_epochs
         return (time.perf_counter() - started) * epochs * len(training.labels) / len(sample.labels)
 
     def fit(self, training: Training) -> Fit:
@@ -124,7 +124,7 @@ class Bcnnc(EndToEndRecipe):
             training.runtime.local,
         )
         trial = partial(self._trial, bare, base)
-        journal = training.shelved(self.model_dump(exclude={"recipe", "search"}), ".json")
+        journal = training.shelved(self.model_dump(exclude={"recipe", "search"}))
         trials = Trials(
             lambda tasks: cluster.map(trial, tasks) if cluster else map(trial, tasks),
             self.trial_epochs,
@@ -145,11 +145,10 @@ class Bcnnc(EndToEndRecipe):
         stock = np.ravel(
             [(family.kernels.index(k), family.strides.index(s)) for k, s in family.stock]
         )
-        result = self.search.run(
+        result = Searcher(self.search, training.seed).run(
             cost,
             bounds,
             stock,
-            training.seed,
             kinds="integer",
             progress=lambda _, done, total: training.report(0.8 * done / total),
         )

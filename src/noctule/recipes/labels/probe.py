@@ -12,7 +12,8 @@ from noctule.features.pooling import final_layer
 from noctule.foundation.bundle import State
 from noctule.networks.runtime import Runtime
 from noctule.networks.tokens import unpack_tokens
-from noctule.recipes.recipe import Fit, LabelRecipe, Scorer, Scores, Training
+from noctule.recipes.labels.recipe import Fit, LabelRecipe, Scorer, Scores
+from noctule.recipes.training import Training
 
 INNER_FOLDS = 4
 
@@ -35,9 +36,8 @@ class Probe(LabelRecipe):
 
     def fit(self, training: Training) -> Fit:
         targets = training.targets()
-        pooled = torch.stack([scan["pooled"].mean(0) for scan in training.scans]).to(
-            targets.weights
-        )
+        pooled = torch.stack([scan["pooled"].mean(0) for scan in training.scans])
+        pooled = pooled.to(targets.weights)
         scaling = fit_scaling(pooled)
         features = standardise(scaling, pooled)
         folds = training.inner_folds(INNER_FOLDS)
@@ -56,12 +56,8 @@ class Probe(LabelRecipe):
         def score(batch: Features) -> Scores:
             pooled, maps = batch["pooled"].mean(1), None
             if explain and batch["tokens"].shape[-1] == pooled.shape[1]:
-                votes = (
-                    (unpack_tokens(batch, "tokens") - state["mean"])
-                    * state["factor"]
-                    @ state["weights"]
-                )
-                maps = votes.movedim(-1, 1).clamp(min=0)
+                tokens = (unpack_tokens(batch, "tokens") - state["mean"]) * state["factor"]
+                maps = (tokens @ state["weights"]).movedim(-1, 1).clamp(min=0)
             return Scores(
                 standardise(state, pooled) @ state["weights"] + state["biases"], pooled, maps
             )

@@ -16,6 +16,7 @@ from noctule.evaluation.lesion_metrics import ScoredScans
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
 from noctule.features.describer import Features
+from noctule.features.store import FeatureStore
 from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.errors import InputError
@@ -23,11 +24,11 @@ from noctule.foundation.progress import Progress, tracked
 from noctule.foundation.version import VERSION
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe
-from noctule.recipes.recipe import Training
+from noctule.recipes.masks.recipe import MaskRecipe
+from noctule.recipes.training import Training
 from noctule.scans.reading import reading_workers
-from noctule.studies.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
-from noctule.studies.lesion_prediction import (
+from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
+from noctule.studies.masks.prediction import (
     LESION_COLUMNS,
     SCAN_COLUMNS,
     WORKING_COPIES,
@@ -82,11 +83,10 @@ class LesionStudy(Study):
     def workers(self) -> int:
         return workers_within(2**30)
 
-    def describe(self, cache: FeatureCache | None, progress: Progress) -> None:
+    def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         cases = self.cohort.cases
         workers = reading_workers([case.source for case in cases], WORKING_COPIES)
-        # Examples come from a scan's own mask alone, so with its digest in the key they can be
-        # kept.
+        # Examples come from a scan's own mask alone, whose digest is in the key.
         shaping = (
             VERSION,
             self.recipe.model_dump(exclude={"recipe", "elm", "search"}),
@@ -102,14 +102,13 @@ class LesionStudy(Study):
         results = self.runtime.map(
             partial(_cached, describe, cache), zip(cases, entries, strict=True), workers
         )
-        self.described = list(tracked(results, "Features", len(cases), progress))
+        self.described = list(map(store.keep, tracked(results, "Features", len(cases), progress)))
 
     def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
-        groups = torch.from_numpy(np.unique(self.cohort.groups[fold.train], return_inverse=True)[1])
         scans = [self.described[row] for row in fold.train]
         marked = torch.tensor([int(scan["lesions"] > 0) + 2 * int(scan["extra"]) for scan in scans])
         fit = self.recipe.fit(
-            Training(scans, marked, groups, 2, fold.seed, self.runtime, report, shelf)
+            Training(scans, marked, self.patients(fold), 2, fold.seed, self.runtime, report, shelf)
         )
         model = Bundle(nest(recipe=fit.arrays))
         held = self.apply(model, fold.held)
@@ -215,11 +214,8 @@ def lesion_strata(cohort: Cohort) -> Array:
     counts = np.array(
         [len(profile.marks.spans) if profile.marks else 0 for profile in cohort.profiles]
     )
-    return np.asarray(
-        (counts > 0).astype(int) + (counts > np.median(counts[counts > 0]))
-        if counts.any()
-        else counts
-    )
+    usual = np.median(counts[counts > 0]) if counts.any() else 0
+    return np.asarray((counts > 0).astype(int) + (counts > usual))
 
 
 def _cached(

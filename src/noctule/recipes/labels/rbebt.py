@@ -12,8 +12,9 @@ from noctule.estimators.swarm import ELMSettings, elm_scores, fit_elm, search_la
 from noctule.features.describer import Features
 from noctule.foundation.bundle import State, nest, part
 from noctule.networks.runtime import Runtime
-from noctule.recipes.end_to_end import TransferRecipe, network_scorer, outputs
-from noctule.recipes.recipe import Fit, Scorer, Scores, Training
+from noctule.recipes.labels.end_to_end import TransferRecipe, network_scorer, outputs
+from noctule.recipes.labels.recipe import Fit, Scorer, Scores
+from noctule.recipes.training import Training
 
 
 class Rbebt(TransferRecipe):
@@ -44,7 +45,7 @@ class Rbebt(TransferRecipe):
             features, targets = network.head[0](pooled), training.targets()
         judging = inner.to(hardware.device)
         layer, result = search_layer(
-            features, targets, self.elm, self.search, judging, hardware, training.seed
+            features, targets, self.elm, training.searcher(self), judging, hardware
         )
         # Only the inner patients' features are like a new patient's, so they calibrate.
         blind = fit_elm(features[~judging], targets.take(~judging), self.elm, layer).state

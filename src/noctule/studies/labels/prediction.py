@@ -11,7 +11,7 @@ from noctule.foundation.bundle import Bundle
 from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
-from noctule.recipes.recipe import LabelRecipe
+from noctule.recipes.labels.recipe import LabelRecipe
 from noctule.scans.drawing import encode_picture, with_heat
 from noctule.scans.reading import UnreadableError
 from noctule.scans.views import Views

@@ -21,8 +21,8 @@ from noctule.lesions.spots import find_spots
 from noctule.lesions.windows import balanced_centres, cut_windows
 from noctule.networks.frozen import FrozenBackbone
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe, inner_parts, spot_threshold
-from noctule.recipes.recipe import Training
+from noctule.recipes.masks.recipe import MaskRecipe, examples_of, inner_parts, spot_threshold
+from noctule.recipes.training import Training
 
 BACKBONE = "vgg16.tv_in1k"
 BATCH = 32
@@ -67,39 +67,28 @@ class VggElm(MaskRecipe):
 
     def fit(self, training: Training) -> Bundle:
         hardware = training.runtime.hardware
-        rows, positive = (
-            torch.cat([scan[name] for scan in training.scans]) for name in ("rows", "positive")
-        )
-        owners = torch.repeat_interleave(
-            torch.tensor([len(scan["rows"]) for scan in training.scans])
-        )
+        owners, rows, positive = examples_of(training, "rows", "positive")
         rows = rows.to(hardware.device, torch.float32)
         targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
-        judging = training.inner_patients(0.25)[owners].to(hardware.device)
+        judging = training.inner_patients(0.25)[owners]
         layer, result = search_layer(
-            rows, targets, self.elm, self.search, judging & ~judging.all(), hardware, training.seed
+            rows, targets, self.elm, training.searcher(self), judging & ~judging.all(), hardware
         )
 
         def fit_on(kept: Tensor) -> State:
             return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
 
         held_out: dict[int, Tensor] = {}
-        for held in inner_parts(training):
+        for held, scored in inner_parts(training):
             if not held[owners].all():
                 blind = fit_on(~held[owners])
-                scored = (
-                    row for row in held.nonzero()[:, 0].tolist() if not training.scans[row]["extra"]
-                )
-                held_out |= {
-                    row: self._scores(blind, training.scans[row]["features"]) for row in scored
-                }
+                for row in scored:
+                    held_out[row] = self._scores(blind, training.scans[row]["features"])
         # The paper's own split, which puts windows of one lesion on both sides.
-        mixed = torch.rand(
-            len(rows), generator=torch.Generator().manual_seed(training.seed)
-        ).argsort() < 0.7 * len(rows)
-        accuracy = (
-            ((self._scores(fit_on(mixed), rows[~mixed]) > 0) == positive[~mixed]).float().mean()
-        )
+        random = torch.Generator().manual_seed(training.seed)
+        mixed = torch.rand(len(rows), generator=random).argsort() < 0.7 * len(rows)
+        called = self._scores(fit_on(mixed), rows[~mixed]) > 0
+        accuracy = (called == positive[~mixed]).float().mean()
         table = {
             "title": "A random 70/30 split of patches, which leaks",
             "header": ["", "Accuracy"],
@@ -124,11 +113,8 @@ class VggElm(MaskRecipe):
         return np.bincount(cells.numpy(), minlength=4).reshape(2, 2)
 
     def _scores(self, state: State, features: Tensor) -> Tensor:
-        return (
-            elm_scores(state, features.to(state["layer"]), self.elm.activation)
-            .diff(dim=1)[:, 0]
-            .cpu()
-        )
+        scores = elm_scores(state, features.to(state["layer"]), self.elm.activation)
+        return (scores[:, 1] - scores[:, 0]).cpu()
 
     def _features(self, frame: Frame, points: Tensor, runtime: Runtime) -> Tensor:
         backbone = FrozenBackbone(

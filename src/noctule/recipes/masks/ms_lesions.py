@@ -19,8 +19,8 @@ from noctule.lesions.learning import HardSettings, margins
 from noctule.lesions.matching import Reference
 from noctule.lesions.tissue import contrast, find_voxels, voxel_features
 from noctule.networks.runtime import Runtime
-from noctule.recipes.mask_recipe import MaskRecipe, learn_hard
-from noctule.recipes.recipe import Training
+from noctule.recipes.masks.recipe import MaskRecipe, learn_hard
+from noctule.recipes.training import Training
 
 THRESHOLDS = np.linspace(-0.9, 1.5, 49)
 

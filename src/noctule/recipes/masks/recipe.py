@@ -1,5 +1,6 @@
 """What every lesion recipe provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, Literal
@@ -15,7 +16,8 @@ from noctule.lesions.frame import Frame
 from noctule.lesions.learning import HardLearner, HardSettings, margins
 from noctule.lesions.matching import Reference
 from noctule.networks.runtime import Runtime
-from noctule.recipes.recipe import Recipe, Training
+from noctule.recipes.recipe import Recipe
+from noctule.recipes.training import Training
 
 INNER_FOLDS = 5
 MOST_ROWS = 250_000  # beyond this, a fit takes every n-th row
@@ -66,10 +68,23 @@ class MaskRecipe(Recipe, ABC):
         return None
 
 
-def inner_parts(training: Training) -> Iterator[Tensor]:
-    """Marks on each inner fold's scans. With a single patient, nothing can be held out."""
+def examples_of(training: Training, *names: str) -> list[Tensor]:
+    """The scan that each example comes from, and then these arrays of all scans, joined."""
+    parts = [[scan[name] for scan in training.scans] for name in names]
+    owners = torch.repeat_interleave(torch.tensor([len(each) for each in parts[0]]))
+    return [owners, *map(torch.cat, parts)]
+
+
+def inner_parts(training: Training) -> Iterator[tuple[Tensor, list[int]]]:
+    """Marks on each inner fold's scans, and the rows among them that are to be scored.
+
+    Extra scans teach, but are not scored: a threshold must suit the scans that it is for. With a
+    single patient, nothing can be held out.
+    """
     folds = training.inner_folds(INNER_FOLDS)
-    return (folds == fold for fold in folds.unique() if len(folds.unique()) > 1)
+    for fold in folds.unique() if len(folds.unique()) > 1 else ():
+        rows = (folds == fold).nonzero()[:, 0].tolist()
+        yield folds == fold, [row for row in rows if not training.scans[row]["extra"]]
 
 
 def spot_threshold(training: Training, held_out: dict[int, Tensor]) -> Tensor:
@@ -84,28 +99,17 @@ def spot_threshold(training: Training, held_out: dict[int, Tensor]) -> Tensor:
 
 
 def learn_hard(training: Training, settings: HardSettings) -> tuple[State, dict[int, Tensor]]:
-    """An ELM on each scan's `rows`, `positive` and `weights`, and held-out scores of candidates.
-
-    Extra scans teach, but are not scored: a threshold must suit the scans that it is for.
-    """
-    kept = slice(
-        None, None, -(-sum(len(scan["rows"]) for scan in training.scans) // MOST_ROWS) or 1
-    )
-    rows, positive, weights = (
-        torch.cat([scan[name] for scan in training.scans])
-        for name in ("rows", "positive", "weights")
-    )
-    owners = torch.repeat_interleave(torch.tensor([len(scan["rows"]) for scan in training.scans]))
-    learner = HardLearner.of(
-        rows[kept].to(training.runtime.hardware.device), positive[kept], settings, training.seed
-    )
-    state, hard = learner.fit(weights[kept])
-    held_out = {}
-    for done, held in enumerate(inner_parts(training), 1):
+    """An ELM on each scan's `rows`, `positive` and `weights`, and held-out candidates' scores."""
+    examples = examples_of(training, "rows", "positive", "weights")
+    step = max(1, math.ceil(len(examples[0]) / MOST_ROWS))
+    owners, rows, positive, weights = (each[::step] for each in examples)
+    device = training.runtime.hardware.device
+    learner = HardLearner.of(rows.to(device), positive, settings, training.seed)
+    state, hard = learner.fit(weights)
+    held_out: dict[int, Tensor] = {}
+    for done, (held, scored) in enumerate(inner_parts(training), 1):
         # It starts from the whole fit's hard rows, but ends at its own loss's one minimum.
-        blind = learner.fit((weights * ~held[owners])[kept], hard)[0]
-        for row in held.nonzero()[:, 0].tolist():
-            if not training.scans[row]["extra"]:
-                held_out[row] = margins(blind, training.scans[row]["features"])
+        blind = learner.fit(weights * ~held[owners], hard)[0]
+        held_out |= {row: margins(blind, training.scans[row]["features"]) for row in scored}
         training.report(done / (INNER_FOLDS + 1))
     return state, held_out

@@ -1,0 +1,74 @@
+"""A run's features: in memory up to a budget, and beyond it in a file that vanishes with the run.
+
+They are most of a run's data, and a fit reads only a few scans at a time.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+from torch import Tensor
+
+from noctule.features.describer import Features
+
+MEMORY_BYTES = 2**30
+
+
+@dataclass
+class FeatureStore:
+    """Unlike the cache, it belongs to one run, so nothing can take an entry away."""
+
+    file: BinaryIO
+    size: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def keep(self, features: Features) -> Features:
+        """The features themselves, or a mapping that reads each array when it is asked for."""
+        self.size += sum(array.nbytes for array in features.values())
+        if self.size <= MEMORY_BYTES:
+            return features
+        places = {}
+        with self.lock:
+            for name, array in features.items():
+                places[name] = (self.file.seek(0, os.SEEK_END), array.shape, array.dtype)
+                self.file.write(array.contiguous().numpy().data)
+        return _OnDisk(self, places)
+
+    def read(self, offset: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        """An array that `keep` wrote."""
+        array = torch.empty(shape, dtype=dtype)
+        with self.lock:
+            self.file.seek(offset)
+            self.file.readinto(array.view(-1).numpy().data)  # type: ignore[attr-defined]
+        return array
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[FeatureStore]:
+    """A store on the disk of `folder`: the system's temporary folder may itself be memory."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        yield FeatureStore(file)
+
+
+@dataclass(frozen=True, eq=False)
+class _OnDisk(Mapping[str, Tensor]):
+    store: FeatureStore
+    places: Mapping[str, tuple[int, torch.Size, torch.dtype]]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.store.read(*self.places[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # a cluster's workers cannot open the file

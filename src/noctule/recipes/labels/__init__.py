@@ -1,0 +1,1 @@
+"""Classifiers. `recipe.py` says what each provides."""

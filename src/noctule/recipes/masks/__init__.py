@@ -1,0 +1,1 @@
+"""Lesion finders. `recipe.py` says what each provides."""

@@ -1,0 +1,87 @@
+"""What a recipe learns from."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from noctule.elm.targets import Targets
+from noctule.estimators.searching import Searcher
+from noctule.features.describer import Features
+from noctule.foundation.bundle import Bundle, State
+from noctule.foundation.folding import grouped_folds, hold_out
+from noctule.foundation.seeds import child_seed
+from noctule.foundation.workers import batches
+from noctule.networks.runtime import Runtime
+from noctule.recipes.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """All that a fit is given: the training rows of one fold, and nothing of the others.
+
+    A long fit may call `report` with the share that is done, and keep its steps in the folder
+    `shelf`, where a resumed run and other recipes on the same fold find them.
+    """
+
+    scans: Sequence[Features]
+    labels: Tensor
+    groups: Tensor
+    classes: int
+    seed: int
+    runtime: Runtime
+    report: Callable[[float], None] = lambda share_done: None
+    shelf: Path | None = None
+
+    def shelved(self, settings: object) -> Path | None:
+        """The file for a step that these settings decide."""
+        return self.shelf and self.shelf / hashlib.sha256(repr(settings).encode()).hexdigest()
+
+    def once(self, settings: object, learn: Callable[[], State]) -> State:
+        """What `learn` returns, from the shelf if a step of these settings has been taken."""
+        if (file := self.shelved(settings)) and file.exists():
+            device = self.runtime.hardware.device
+            return {name: a.to(device, copy=True) for name, a in Bundle.load(file).arrays.items()}
+        state = learn()
+        if file:
+            Bundle(state).save(file)
+        return state
+
+    def searcher(self, recipe: Recipe, setting: str = "search") -> Searcher:
+        """The search under this setting of the recipe, which resumes from the shelf."""
+        return Searcher(getattr(recipe, setting), self.seed, self.shelved((recipe, setting)))
+
+    def take(self, rows: Tensor) -> "Training":
+        """The rows marked True."""
+        scans = [scan for scan, wanted in zip(self.scans, rows.tolist(), strict=True) if wanted]
+        return replace(self, scans=scans, labels=self.labels[rows], groups=self.groups[rows])
+
+    def targets(self) -> Targets:
+        """The labels for an ELM, with classes weighed equally."""
+        return Targets.balanced(
+            self.labels, self.groups, self.classes, self.runtime.hardware.device
+        )
+
+    def inner_folds(self, folds: int) -> Tensor:
+        """A fold number for each row, by patient."""
+        seed = child_seed(self.seed, "inner")
+        return torch.from_numpy(
+            grouped_folds(self.labels.numpy(), self.groups.numpy(), folds, seed)
+        )
+
+    def inner_patients(self, share: float) -> Tensor:
+        """Marks the rows of about this share of the patients."""
+        if not share:
+            return torch.zeros(len(self.labels), dtype=torch.bool)
+        seed = child_seed(self.seed, "inner")
+        return torch.from_numpy(hold_out(self.labels.numpy(), self.groups.numpy(), share, seed))
+
+
+def stacked(scans: Sequence[Features], device: torch.device) -> Iterator[Features]:
+    """Batches for a `Scorer`. Volumes differ in their number of views, so they go one by one."""
+    flat = all(len(next(iter(scan.values()))) == 1 for scan in scans)
+    for batch in batches(scans, 16 if flat else 1):
+        yield {name: torch.stack([scan[name] for scan in batch]).to(device) for name in batch[0]}

@@ -1,0 +1,1 @@
+"""Validating a classifier, and predicting with one."""

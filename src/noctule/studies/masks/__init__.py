@@ -1,0 +1,1 @@
+"""Validating a lesion finder, and predicting with one."""
