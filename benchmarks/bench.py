@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +39,13 @@ class Bench:
         command = [self.peers, "-m", "benchmarks.peers", json.dumps(arguments)]
         return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
+    def empty_cache(self):
+        """The environment variable of a new feature cache."""
+        return {"NOCTULE_CACHE": tempfile.mkdtemp(dir=self.scratch)}
+
     def process(self, *arguments, cold=False):
         """Seconds and peak gigabytes of a Python process."""
-        cache = {"NOCTULE_CACHE": str(self.scratch / f"cache-{time.time_ns()}")} if cold else {}
+        cache = self.empty_cache() if cold else {}
         started = time.perf_counter()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen(
@@ -49,9 +54,8 @@ class Bench:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(f"failed: {arguments}")
-        return time.perf_counter() - started, usage.ru_maxrss / (
-            1e9 if sys.platform == "darwin" else 1e6
-        )
+        per_gigabyte = 1e9 if sys.platform == "darwin" else 1e6
+        return time.perf_counter() - started, usage.ru_maxrss / per_gigabyte
 
     def command(self, *arguments, cold=False):
         """The same for `noctule`."""

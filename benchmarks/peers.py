@@ -14,7 +14,6 @@ from benchmarks.problems import BOUND, BUDGET, DIMENSIONS, POPULATION, least_sec
 
 def fitness(rows, features):
     """Seconds for one fit and scoring of a 500-node ELM: IntelELM, then hpelm."""
-    import hpelm
     from intelelm import MhaElmClassifier
 
     x, y = problems.tabular(rows, features)
@@ -34,13 +33,22 @@ def fitness(rows, features):
             (500,), "sigmoid", "AS", "BaseGA", {"epoch": 2, "pop_size": 20}, seed=0
         ).fit(x, y)
 
+    return [min(seconds), hpelm(rows, features)]
+
+
+def hpelm(rows, features):
+    """Seconds for one fit and scoring of a 500-node ELM."""
+    from hpelm import ELM
+
+    x, y = problems.tabular(rows, features)
+
     def train_and_predict():
-        model = hpelm.ELM(features, 2, precision="single")
+        model = ELM(features, 2, precision="single")
         model.add_neurons(500, "sigm")
         model.train(x, np.eye(2)[y], "c")
         model.predict(x)
 
-    return [min(seconds), least_seconds(train_and_predict, 20 if rows < 1000 else 3)]
+    return least_seconds(train_and_predict, 20 if rows < 1000 else 3)
 
 
 def niapy(name):

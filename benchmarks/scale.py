@@ -1,23 +1,17 @@
-"""Reading, start-up, and growth to large inputs. All but `reading` and `doors` use phantoms."""
+"""Reading, and growth to large inputs."""
+
+from functools import partial
+from itertools import chain
 
 import nibabel
 import numpy as np
 from PIL import Image
 
 import noctule
+from benchmarks import plain
 from benchmarks.bench import score, table
 from benchmarks.problems import least_seconds
-from noctule.cohort.phantoms import head, lesion, write_phantoms
-
-BARE_TIMM = """
-import sys, numpy, timm, torch
-from PIL import Image
-image = Image.open(sys.argv[1]).convert("RGB").resize((224, 224))
-x = torch.tensor(numpy.array(image)).permute(2, 0, 1)[None] / 255
-with torch.no_grad():
-    timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()(x)
-    timm.create_model("resnet18.tv_in1k", pretrained=True).eval()(x)
-"""
+from noctule.cohort.phantoms import head, lesion, write_lesions, write_phantoms
 
 
 def reading(bench):
@@ -39,43 +33,13 @@ def reading(bench):
     def row(name, folder):
         files = [file for file in folder.rglob("*.*") if file.suffix != ".csv"]
         repeats = 3 if len(files) < 10_000 else 1
-        decoding = least_seconds(
-            lambda: [np.asarray(Image.open(file)).shape for file in files], repeats
-        )
+        decoding = least_seconds(lambda: plain.decode(files), repeats)
         ours = least_seconds(lambda: noctule.check(folder), repeats)
         return [name, decoding, ours, ours / decoding, bench.command("check", folder)[0]]
 
     table(
         ["Data", "Decoding", "`noctule.check`", "Ratio", "Whole command"],
         (row(*each) for each in sets.items()),
-    )
-
-
-def doors(bench):
-    """Small jobs as whole processes, in seconds; the least of three."""
-    run, image = bench.model("tumour-types")[0], bench.rows("tumour-types")[0]["path"]
-    jobs = {
-        "noctule --help": ["-m", "noctule", "--help"],
-        "noctule recipes": ["-m", "noctule", "recipes"],
-        "noctule predict, one image": [
-            "-m",
-            "noctule",
-            "predict",
-            run,
-            image,
-            "--out",
-            bench.scratch / "one",
-            "--overwrite",
-        ],
-        "A bare timm script with the same backbones": ["-c", BARE_TIMM, image],
-    }
-    table(
-        ["Job", "Seconds"],
-        ([name, min(bench.process(*job)[0] for _ in range(3))] for name, job in jobs.items()),
-    )
-    model = noctule.load(run)
-    print(
-        f"\nOne image through a loaded model: {least_seconds(lambda: model.predict(image)):.2f} s."
     )
 
 
@@ -109,21 +73,28 @@ def volumes(bench):
 
 
 def growth(bench):
-    """`train` and `predict` on 1,000 and on 10,000 distinct phantoms."""
+    """`train` with a cold cache, and `predict`, at the usual size and at ten times that."""
 
-    def row(count):
-        data = write_phantoms(bench.scratch / f"growth-{count}", count // 2, 2)
-        run = bench.scratch / f"run-{count}"
-        training = bench.command("train", data, "--out", run, cold=True)
-        predicting = bench.command(
-            "predict", bench.scratch / "run-1000", data, "--out", bench.scratch / f"out-{count}"
-        )
-        return [count, *training, (run / "report.html").stat().st_size / 1e6, *predicting]
+    def rows(name, usual, write, *options):
+        for count in (usual, 10 * usual):
+            folder = bench.scratch / f"{name}-{count}"
+            data, model = write(folder, count), bench.scratch / f"{name}-{usual}/run"
+            training = bench.command("train", data, "--out", folder / "run", *options, cold=True)
+            predicting = bench.command("predict", model, data, "--out", folder / "predicted")
+            report = (folder / "run/report.html").stat().st_size / 1e6
+            yield [f"{count:,} {name}", *training, report, *predicting]
 
+    shape = (256, 256, 48)
+    bleeds = partial(write_lesions, shape=shape)
+    plaques = partial(write_lesions, shape=shape, change=0.5, radii=(2, 6))
     table(
-        ["Images", "train, s", "Peak GB", "Report, MB", "predict, s", "Peak GB"],
-        map(row, (1000, 10_000)),
+        ["Phantoms", "train, s", "Peak GB", "Report, MB", "predict, s", "Peak GB"],
+        chain(
+            rows("volumes, microbleeds", 12, bleeds, "--recipe", "microbleeds"),
+            rows("volumes, ms-lesions", 12, plaques, "--recipe", "ms-lesions"),
+            rows("images", 1000, lambda folder, count: write_phantoms(folder, count // 2)),
+        ),
     )
 
 
-BENCHMARKS = [reading, doors, volumes, growth]
+BENCHMARKS = [reading, volumes, growth]

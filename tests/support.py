@@ -11,8 +11,6 @@ from PIL import Image
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from scipy.ndimage import gaussian_filter
 
-from noctule.cohort.phantoms import head, lesion
-
 TINY_VIT, TINY_RESNET = "test_vit.r160_in1k", "test_resnet.r160_in1k"
 QUICK = {
     "view.size": 64,
@@ -124,29 +122,6 @@ def save_nifti(path, values, affine):
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(values, affine), path)
     return path
-
-
-def write_lesions(folder, patients=8, change=-0.75, radii=(1.6, 2.4), seed=0):
-    """Head volumes with three lesions each, but none in the first."""
-    random, rows, affine = np.random.default_rng(seed), [], np.diag([1.2, 1.2, 2.0, 1])
-    for patient in range(patients):
-        values, deep = head((72, 64, 24), random)
-        mask = np.zeros(values.shape, bool)
-        for _ in range(3 * bool(patient)):
-            distance = lesion(deep, random.uniform(*radii), random)
-            values *= 1 + change * np.exp(-(distance**4))
-            mask |= distance < 0.95
-        values = abs(values + random.normal(0, 0.015, values.shape)).astype(np.float32)
-        save_nifti(folder / f"{patient}.nii.gz", values, affine)
-        save_nifti(folder / f"{patient}-mask.nii.gz", mask.astype(np.uint8), affine)
-        rows.append(
-            {
-                "path": f"{patient}.nii.gz",
-                "mask": f"{patient}-mask.nii.gz",
-                "patient": f"p{patient}",
-            }
-        )
-    return write_sheet(folder / "labels.csv", rows)
 
 
 def save_dicom(path, pixels, photometric="MONOCHROME2", **tags):

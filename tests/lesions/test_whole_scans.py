@@ -12,12 +12,12 @@ from support import (
     save,
     save_nifti,
     save_series,
-    write_lesions,
     write_sheet,
 )
 
 import noctule
 from noctule import InputError
+from noctule.cohort.phantoms import write_lesions
 
 SMALL = {"hidden_nodes": 100}
 

@@ -8,9 +8,10 @@ import pytest
 import second_device
 import torch
 from sklearn.datasets import load_wine
-from support import BRIEF, BRIEF_FINDERS, write_lesions, write_squares
+from support import BRIEF, BRIEF_FINDERS, write_squares
 
 import noctule
+from noctule.cohort.phantoms import write_lesions
 
 
 @pytest.fixture(scope="module")

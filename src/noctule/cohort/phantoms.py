@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -63,5 +64,35 @@ def write_phantoms(
             pixels = 255 * abs(moved + noise).clip(0, 1)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / path)
             lines.append(f"{path},{label},phantom-{patient:03},{site}")
+    (folder / "labels.csv").write_text("\n".join([*lines, ""]), "utf-8")
+    return folder / "labels.csv"
+
+
+def write_lesions(
+    folder: Path,
+    patients: int = 8,
+    change: float = -0.75,
+    radii: tuple[float, float] = (1.6, 2.4),
+    shape: tuple[int, int, int] = (72, 64, 24),
+    seed: int = 0,
+) -> Path:
+    """Volumes with masks of three lesions each, but none in the first. Returns the label sheet.
+
+    A lesion changes the tissue's brightness by the share `change`; `radii` are in voxels.
+    """
+    random, affine = np.random.default_rng(seed), np.diag([1.2, 1.2, 2.0, 1])
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = ["path,mask,patient"]
+    for patient in range(patients):
+        values, deep = head(shape, random)
+        mask = np.zeros(shape, np.uint8)
+        for _ in range(3 * bool(patient)):
+            distance = lesion(deep, random.uniform(*radii), random)
+            values *= 1 + change * np.exp(-(distance**4))
+            mask |= distance < 0.95
+        values = abs(values + random.normal(0, 0.015, shape)).astype(np.float32)
+        for name, array in ((f"{patient}.nii.gz", values), (f"{patient}-mask.nii.gz", mask)):
+            nibabel.save(nibabel.Nifti1Image(array, affine), folder / name)
+        lines.append(f"{patient}.nii.gz,{patient}-mask.nii.gz,p{patient}")
     (folder / "labels.csv").write_text("\n".join([*lines, ""]), "utf-8")
     return folder / "labels.csv"

@@ -1,6 +1,6 @@
 """A kernel ELM over several blocks of features, each with a searched weight of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ from noctule.search import SearchResult
 
 START_WIDTH = 0.6  # shared among the blocks
 START_RIDGE = 0.2
+TILE_ROWS = 256
 REACH = 50.0  # each value is searched within this factor of its start
 
 
@@ -33,23 +34,25 @@ class FittedBlocks:
 
 
 def fit_blocks(
-    blocks: Iterable[tuple[str, Tensor]],
+    blocks: dict[str, Tensor],
     start: Mapping[str, float],
     targets: Targets,
     searcher: Searcher,
 ) -> FittedBlocks:
     """Fit exp(-sum of weight x mean squared difference), tuned on leave-one-patient-out error.
 
-    The named blocks are taken one at a time, so that none need outlive its rounded copy.
+    `blocks` is emptied, to make room for the kernel.
     """
     scalings, centres = {}, {}
-    for name, block in blocks:
-        scalings[name] = fit_scaling(block)
+    for name in list(blocks):
+        scalings[name] = fit_scaling(blocks[name])
         # Rounded now to what the model file holds, so that a reloaded model is this very one.
-        centres[name] = standardise(scalings[name], block).half()
+        centres[name] = standardise(scalings[name], blocks.pop(name)).half()
     rows = targets.sample(SEARCH_ROWS, searcher.seed, hard_limit=2 * SEARCH_ROWS)
     sampled = targets.take(rows)
-    distances = torch.stack([_distances(each[rows]) for each in centres.values()])
+    distances = torch.zeros(len(centres), len(rows), len(rows), device=rows.device)
+    for into, each in zip(distances, centres.values(), strict=True):
+        _add_distances(into, each[rows], 1.0)
 
     def cost(values: Array) -> float:
         weights = torch.from_numpy(values[:-1]).to(distances)
@@ -65,7 +68,7 @@ def fit_blocks(
     values = dict(zip([*centres, "ridge"], result.x.tolist(), strict=True))
     exponent = torch.zeros(len(targets.labels), len(targets.labels), device=distances.device)
     for name, each in centres.items():
-        exponent.sub_(_distances(each), alpha=values[name])
+        _add_distances(exponent, each, -values[name])
     readout = kernel_readout(exponent.exp_(), targets, values["ridge"])
     parts = {
         name: {**scalings[name], "centres": centres[name], "weight": torch.tensor([values[name]])}
@@ -99,6 +102,12 @@ class BlockScorer:
         return torch.stack(terms).sum(0).neg().exp() @ self.dual
 
 
-def _distances(centres: Tensor) -> Tensor:
-    rows = centres.float()
-    return squared_distances(rows, rows).div_(rows.shape[1])
+def _add_distances(total: Tensor, centres: Tensor, weight: float) -> None:
+    """Add weight x mean squared difference of each pair, computing only one triangle."""
+    rows, scale = centres.float(), weight / centres.shape[1]
+    lengths = rows.square().sum(1)
+    for start in range(0, len(rows), TILE_ROWS):
+        tile, end = rows[start : start + TILE_ROWS], start + TILE_ROWS
+        strip = squared_distances(tile, rows[:end], lengths[:end]).mul_(scale)
+        total[start:end, :end] += strip
+        total[:start, start:end] += strip[:, :start].T

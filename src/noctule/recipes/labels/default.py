@@ -63,20 +63,14 @@ class Default(LabelRecipe):
         return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
 
     def fit(self, training: Training) -> Fit:
-        device = training.runtime.hardware.device
         blind, heads = training.inner_folds(self.attention.members), {}
         shaping = self.model_dump(exclude={"recipe", "search"})
         for layer in self.layers:
             learn = partial(self._heads, training, layer, blind)
             heads[layer] = training.once((shaping, layer), learn)
             training.report(len(heads) / (len(self.layers) + 1))
-        described, done = [], 0
-        for batch in stacked(training.scans, device):
-            count = len(next(iter(batch.values())))
-            described.append(_blocks(batch, heads, blind[done : done + count].to(device))[0])
-            done += count
-        start = {name: START[name.split(".")[-1]] for name in described[0]}
-        blocks = ((name, torch.cat([each.pop(name) for each in described])) for name in start)
+        blocks = _training_blocks(training, heads, blind)
+        start = {name: START[name.split(".")[-1]] for name in blocks}
         fitted = fit_blocks(blocks, start, training.targets(), training.searcher(self))
         notes = {
             "searches": [
@@ -113,6 +107,22 @@ class Default(LabelRecipe):
 
         rows = [[title(name), f"{value:.3g}"] for name, value in values.items()]
         return {"title": "Tuned kernel", "header": ["Block", "Weight"], "rows": rows}
+
+
+def _training_blocks(
+    training: Training, heads: Mapping[str, State], blind: Tensor
+) -> dict[str, Tensor]:
+    """Each training scan's blocks, by the members that are blind to it."""
+    device, done = training.runtime.hardware.device, 0
+    blocks: dict[str, Tensor] = {}
+    for batch in stacked(training.scans, device):
+        rows = slice(done, done := done + len(next(iter(batch.values()))))
+        for name, values in _blocks(batch, heads, blind[rows].to(device))[0].items():
+            # Filled in place: thousands of kept pieces would fragment the heap by gigabytes.
+            if name not in blocks:
+                blocks[name] = values.new_empty(len(blind), values.shape[1])
+            blocks[name][rows] = values
+    return blocks
 
 
 def _blocks(

@@ -94,7 +94,8 @@ class ClassificationStudy(Study):
         require_every_class(self.cohort, plan)
 
     def workers(self) -> int:
-        return workers_within(12 * len(self.labels) ** 2)  # a kernel, its factor and its inverse
+        scans = len(self.labels)
+        return workers_within(8 * scans**2 + 80_000 * scans)  # kernels, and pooled features
 
     def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         sources = [case.source for case in self.cohort.cases]
