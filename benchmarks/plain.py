@@ -34,7 +34,8 @@ def probe(files, labels, folds):
     from sklearn.model_selection import GridSearchCV, cross_val_predict
 
     x = features(files, [RESNET])
-    search = GridSearchCV(LogisticRegression(max_iter=200), {"C": [0.001, 0.01, 0.1, 1]}, cv=4)
+    x = (x - x.mean(0)) / (x.std(0) + 1e-6)
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.001, 0.01, 0.1, 1]}, cv=4)
     return cross_val_predict(search, x, labels, cv=folds), search.fit(x, labels)
 
 

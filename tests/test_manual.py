@@ -3,12 +3,18 @@
 import re
 import shlex
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import timm
+from support import BRIEF, BRIEF_FINDERS, save_series, write_squares
 
-from noctule.cli.arguments import build_parser
-from noctule.workflows.comparing import load_variant
+import noctule
+from noctule.cli import main
+from noctule.cohort.phantoms import write_lesions
+from noctule.recipes.catalogue import load_recipe
+from noctule.workflows import comparing, training
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -29,15 +35,56 @@ def test_the_python_examples_run(squares, tmp_path, monkeypatch):
     assert names["result"].x == pytest.approx([0.01, 3], abs=0.01)
 
 
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("noctule ")]
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    """A folder with everything that the manual's commands name."""
+    folder = tmp_path_factory.mktemp("examples")
+    for seed, name in enumerate(("scans", "new-scans", "other-hospital")):
+        sheet = write_squares(folder / name, 10, seed)
+        text = sheet.read_text().replace("spot", "glioma").replace(",00", f",{seed}0")
+        sheet.write_text(text)
+    sheet = write_lesions(folder, 5)
+    sheet.rename(folder / "lesions.csv")
+    write_lesions(folder / "new-volumes", 2, seed=1)
+    shutil.copy(folder / "1.nii.gz", folder / "scan.nii.gz")
+    volume = noctule.read_scan(folder / "scan.nii.gz").pixels
+    save_series(folder / "dicom-series", (1000 * volume).astype("uint16"), PixelSpacing=[1.2, 1.2])
+    return folder
+
+
+@pytest.fixture
+def brief(monkeypatch, tiny_weights):
+    """Every recipe checks the manual's settings, and then does next to nothing."""
+    settings = BRIEF | BRIEF_FINDERS
+    settings |= dict.fromkeys(("bcnnc", "mfbcnnc"), BRIEF["mfbcnnc"] | {"network": "lenet5"})
+    settings |= dict.fromkeys(("vgg-elm-lba", "vgg-elm-cba"), settings["vgg-elm-gba"])
+
+    def load(*given):
+        recipe = load_recipe(*given)
+        backbone = getattr(recipe, "backbone", "alexnet")
+        assert backbone == "alexnet" or timm.is_model(backbone)
+        return load_recipe(*given, settings[recipe.recipe])
+
+    for module in (training, comparing):
+        monkeypatch.setattr(module, "load_recipe", load)
+
+
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_the_commands_run(page, examples, brief, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(examples, tmp_path / "here"))
+    monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(training, "connect", lambda address: nullcontext())  # see test_processes
+    for arguments in commands(page):
+        assert main([*arguments, *["--folds=2"] * (arguments[0] == "compare")]) == 0, arguments
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_resolve(page):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        program, *arguments = shlex.split(line, comments=True) or [""]
-        if program == "noctule":
-            options = vars(build_parser().parse_args(arguments))
-            recipes = options.get("recipe", [])
-            for name in [recipes] if isinstance(recipes, str) else recipes:
-                assert load_variant(name, options.get("set", ())).summary()
+def test_links_resolve(page):
     for target, _, anchor in (
         link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text("utf-8"))
     ):

@@ -1,7 +1,5 @@
 """`python -m noctule`."""
 
-import sys
+from noctule.cli import run
 
-from noctule.cli import main
-
-sys.exit(main())
+run()

@@ -1,11 +1,14 @@
 import math
 
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from noctule.networks.architectures import FAMILIES
+from noctule.networks.backbone import Backbone
 from noctule.networks.trials import Trials, is_poor
 
 
@@ -65,3 +68,14 @@ def test_no_genome_is_trained_twice_and_poor_ones_stop_early(tmp_path):
     assert costs[0][4] == math.inf
     assert search() == costs  # resumed wholly from the journal
     assert len(epochs) == 5
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "test_convnext", "test_efficientnet"])
+def test_a_loaded_backbone_is_the_saved_network(name, tmp_path):
+    saved = timm.create_model(name).eval()
+    save_file(saved.state_dict(), tmp_path / "weights.safetensors")
+    body = Backbone(name, tmp_path / "weights.safetensors", 160).eval()
+    images = torch.rand(2, 3, 160, 160)
+    torch.testing.assert_close(
+        body.last_maps(images), saved.forward_features(body.normalise(images))
+    )

@@ -5,11 +5,12 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from support import QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_squares
+from support import BRIEF, QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_squares
 
 import noctule
 from noctule import InputError
 from noctule.networks import training
+from noctule.networks.weights import Weights
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
 from noctule.recipes.labels import end_to_end
 from noctule.scans.views import prepare_views
@@ -120,6 +121,13 @@ def test_compare_shares_folds_and_networks_and_adds_controls(squares, tmp_path, 
     assert len(folds) == 1
     assert noctule.load(tmp_path / "4-rbebt").recipe.elm.hidden_nodes == 7
     assert "the noise" in result.report.read_text("utf-8")
+
+
+def test_a_fine_tuned_model_needs_no_pretrained_weights(squares, tmp_path, monkeypatch):
+    run = noctule.train(squares, tmp_path, recipe="finetune", set=BRIEF["finetune"], folds=2)
+    expected = noctule.load(run).predict(squares)
+    monkeypatch.delattr(Weights, "find")
+    assert noctule.load(run).predict(squares) == expected
 
 
 def test_compare_needs_two_recipes_of_one_kind(squares, tmp_path):

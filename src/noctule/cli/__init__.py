@@ -1,17 +1,29 @@
 """The `noctule` command: arguments, progress bars and exit status. Only this layer prints."""
 
 import errno
+import gc
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from noctule.cli.arguments import build_parser
 from noctule.foundation.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+
+
+def run() -> NoReturn:
+    """The whole process."""
+    # torch and timm make a million lasting objects. Searching those for cycles, while they load
+    # and again at the exit, would take a third of a short command.
+    gc.set_threshold(20_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

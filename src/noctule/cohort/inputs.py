@@ -1,7 +1,6 @@
 """What `predict` is given, to cases: files, folders and sheets, with or without labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from noctule.cohort.case import Case, Layout, require_layout
@@ -39,12 +38,3 @@ def _in_folder(folder: Path, layout: Layout, volumes: bool) -> list[Case]:
     found = find_scans(folder, volumes=volumes).sources
     others = [each for each in found if known.isdisjoint((each.path, *each.slices))]
     return listed + [Case(source.path.as_posix(), source) for source in others]
-
-
-def anchored(case: Case) -> Case:
-    """The case with absolute paths, for a worker that has another working directory."""
-    source = case.source
-    moved = replace(
-        source, path=source.path.absolute(), slices=tuple(s.absolute() for s in source.slices)
-    )
-    return replace(case, source=moved, mask=case.mask and case.mask.absolute())

@@ -45,6 +45,10 @@ class Predictions:
             **{name: torch.cat([vars(each)[name] for each in parts]) for name in vars(parts[0])}
         )
 
+    def each(self) -> list["Predictions"]:
+        """Each scan's own, without the first axis."""
+        return [Predictions(*row) for row in zip(*vars(self).values(), strict=True)]
+
 
 class Classifier:
     """Predicts with the state that `fit_classifier` returned."""

@@ -44,7 +44,7 @@ class Extractor:
         """Each scan's features in order, streamed; or the reason why it has none."""
         together = self.hardware.batch_size if self.dimensions == 2 else 1
         for results in spread(
-            self._extract_batch, batches(sources, together), reading_workers(sources)
+            self.extract_batch, batches(sources, together), reading_workers(sources)
         ):
             yield from results
 
@@ -62,7 +62,8 @@ class Extractor:
             return UnreadableError(source.path, reason)
         return prepare_views(scan, self.view)
 
-    def _extract_batch(self, sources: Sequence[Source]) -> list[Described | UnreadableError]:
+    def extract_batch(self, sources: Sequence[Source]) -> list[Described | UnreadableError]:
+        """The same for a few scans, as one task."""
         prepared = [self.views(source) for source in sources]
         readable = [views.images for views in prepared if isinstance(views, Views)]
         features = iter(self._cached(readable))

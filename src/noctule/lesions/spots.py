@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import pad
 
 from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame, at, circle
@@ -28,10 +28,7 @@ def find_spots(frame: Frame, count: int, sign: float) -> Tensor:
     for scale in SCALES_MM:
         fine = frame.smooth(frame.values, scale)
         response = (fine - frame.smooth(frame.values, 1.6 * scale)).mul_(sign)
-        peaks = (
-            (response == max_pool2d(response, 3, 1, 1)) & (response > 0.004) & (frame.depth > -3)
-        )
-        points = peaks.nonzero()
+        points = (_peaks(response) & (response > 0.004) & (frame.depth > -3)).nonzero()
         ring = frame.sample(fine, points, circle(3 * scale, 12))
         contrasts = (sign * (at(fine, points)[:, None] - ring)).sort(dim=1).values
         found.append(points)
@@ -40,6 +37,13 @@ def find_spots(frame: Frame, count: int, sign: float) -> Tensor:
     order = strength.argsort(descending=True, stable=True)[: 3 * count]
     apart = frame.spacing * (2 / frame.spacing[0], 1, 1)  # neighbouring slices keep their own
     return points[order][strongest_apart(points[order].numpy() * apart, 1.5)][:count]
+
+
+def _peaks(values: Tensor) -> Tensor:
+    """Marks what no neighbour in its slice exceeds. `max_pool2d` is several times slower."""
+    padded = pad(values, (1, 1, 1, 1), value=-torch.inf)
+    rows = padded[:, :-2].maximum(padded[:, 1:-1]).maximum(padded[:, 2:])
+    return values == rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])
 
 
 def strongest_apart(places: Array, distance: float) -> Array:

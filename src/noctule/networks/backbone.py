@@ -1,12 +1,14 @@
 """A pretrained timm network that takes `Views` images as they are."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import Hardware
@@ -81,6 +83,17 @@ class Backbone(nn.Module):
         return self
 
 
+class _WithoutDraws(TorchFunctionMode):
+    """Skips the random starting values, which take far longer than loading the weights does."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function.__name__.endswith(("normal_", "uniform_", "erfinv_")):
+            return (kwargs["tensor"] if not args else args[0]).detach().zero_()
+        return function(*args, **kwargs or {})
+
+
 def _create(name: str, weights: Path | None, size: int) -> Any:
     if name == ALEXNET:
         from noctule.networks.alexnet import AlexNet
@@ -97,9 +110,10 @@ def _create(name: str, weights: Path | None, size: int) -> Any:
     )
     source = {"file": str(weights), "custom_load": False} if weights else None
     try:
-        network: nn.Module = timm.create_model(
-            name, pretrained=bool(weights), pretrained_cfg_overlay=source, **sized
-        )
+        with _WithoutDraws() if weights else nullcontext():
+            network: nn.Module = timm.create_model(
+                name, pretrained=bool(weights), pretrained_cfg_overlay=source, **sized
+            )
     except (RuntimeError, SafetensorError) as error:
         raise InputError(
             f"{weights} does not hold the weights of {name} ({str(error)[:100]}). Fetch it again."

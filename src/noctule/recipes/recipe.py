@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import tomli_w
 
 from noctule.foundation.settings import Settings
+from noctule.networks.runtime import Runtime
 
 
 class Recipe(Settings):
@@ -17,6 +18,9 @@ class Recipe(Settings):
 
     citations: ClassVar[tuple[str, ...]] = ()
     spreads_own_work: ClassVar[bool] = False  # sends its own tasks to a cluster, not whole folds
+
+    def find_weights(self, runtime: Runtime) -> None:
+        """Find the pretrained weights that training needs now, before the long work."""
 
     def toml(self) -> str:
         """Every setting, in a form that `--recipe` takes."""

@@ -49,9 +49,9 @@ class Model:
 
     def predict(self, *inputs: PathLike, device: str = "auto") -> list[Row]:
         """The rows that `noctule.predict` would write to predictions.csv; nothing is written."""
-        answers = make_predictor(self.recipe, self.learnt, self.runtime(device), {}).answers(
-            self.cases(inputs, {})
-        )
+        runtime = self.runtime(device)
+        predictor = make_predictor(self.recipe, self.learnt, runtime, {})
+        answers = predictor.answers(self.cases(inputs, {}), runtime)
         return [row for answer in answers for row in answer.tables["predictions.csv"]]
 
     def cases(self, inputs: Sequence[PathLike], layout: Layout) -> list[Case]:

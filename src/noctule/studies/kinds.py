@@ -61,7 +61,7 @@ def make_predictor(
         raise InputError(
             f"--{name} does not apply to a model of the recipe {recipe.recipe!r}. Leave it out."
         )
-    predictor: Predictor = kind(recipe, model, runtime, **given)
+    predictor: Predictor = kind(recipe, model, runtime.local, **given)
     return predictor
 
 

@@ -113,12 +113,15 @@ class Study(ABC):
 
 
 class Predictor(ABC):
-    """A saved model, ready for new scans. `columns` gives the headings of each table."""
+    """A saved model, ready for new scans here or on a cluster's workers.
+
+    `columns` gives the headings of each table.
+    """
 
     columns: Mapping[str, list[str]]
 
     @abstractmethod
-    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
+    def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:
         """One for each case, in order and in constant memory. A failure gives an `error` cell."""
 
 

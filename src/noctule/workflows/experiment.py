@@ -12,7 +12,6 @@ import torch
 
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.fingerprints import fingerprint
-from noctule.cohort.inputs import anchored
 from noctule.evaluation.folds import Fold, plan_folds
 from noctule.evaluation.loop import run_folds
 from noctule.features.cache import open_cache
@@ -31,6 +30,7 @@ from noctule.runs.model import MODEL_FILE, Model
 from noctule.studies.kinds import make_study
 from noctule.studies.study import Outcome, Row
 from noctule.workflows.options import Design
+from noctule.workflows.remote import reachable
 from noctule.workflows.results import provenance, write_outcome, write_report
 
 PRIVATE = ("folds", "by_column", "likely_label_errors")  # these name patients or files
@@ -54,13 +54,14 @@ class Experiment:
         if design.split_by and design.folds != Design().folds:
             raise InputError("--split-by sets the folds itself. Leave out --folds.")
         self.recipe = recipe
-        self.cohort = reachable(cohort, cluster)
+        self.cohort = replace(cohort, cases=reachable(cohort.cases, cluster))
         self.design = design
         self.runtime = Runtime(choose_hardware(device, recipe.precision), Weights(), cluster)
         self.study = make_study(recipe, self.cohort, self.runtime, design.positive)
         strata = self.study.strata(None if design.split_by else design.folds)
         self.plan = plan_folds(cohort, strata, **design.folding)
         self.study.require_trainable(self.plan)
+        recipe.find_weights(self.runtime)
 
     def identity(self) -> str:
         """A digest of everything that shapes a fold's result."""
@@ -130,12 +131,3 @@ class Experiment:
 def _notes(fold: Fold, result: Bundle) -> Row:
     notes = {name: value for name, value in result.facts.items() if name != "held"}
     return {"repeat": fold.repeat, "fold": fold.name, **notes}
-
-
-def reachable(cohort: Cohort, cluster: Cluster | None) -> Cohort:
-    """The cohort with paths that a cluster's workers can open, once that has been confirmed."""
-    if cluster is None:
-        return cohort
-    cases = [anchored(case) for case in cohort.cases]
-    cluster.require_files([case.source.path for case in cases])
-    return replace(cohort, cases=cases)

@@ -37,8 +37,10 @@ class EndToEndRecipe(LabelRecipe, ABC):
         """Where those weights are."""
         return runtime.weights.find(self.weights_name)[0] if self.weights_name else None
 
-    def describer(self, runtime: Runtime) -> Describer:
+    def find_weights(self, runtime: Runtime) -> None:
         self.weights_file(runtime)
+
+    def describer(self, runtime: Runtime) -> Describer:
         return PIXELS
 
     def train(

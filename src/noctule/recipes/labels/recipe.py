@@ -63,7 +63,7 @@ class LabelRecipe(Recipe, ABC):
 
     @abstractmethod
     def describer(self, runtime: Runtime) -> Describer:
-        """The label-free features of each view. Also finds any weights that `fit` will need."""
+        """The label-free features of each view."""
 
     @abstractmethod
     def fit(self, training: Training) -> Fit:

@@ -35,9 +35,6 @@ class MaskRecipe(Recipe, ABC):
         """-1 for dark lesions, 1 for bright ones."""
         return -1.0 if self.polarity == "dark" else 1.0
 
-    def find_weights(self, runtime: Runtime) -> None:
-        """Find any pretrained weights now, before the long work."""
-
     @abstractmethod
     def describe(self, frame: Frame, runtime: Runtime, region: Tensor | None = None) -> Features:
         """The candidates' `points` and `features`, without the mask.

@@ -13,7 +13,7 @@ from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
 from noctule.recipes.labels.recipe import LabelRecipe
 from noctule.scans.drawing import encode_picture, with_heat
-from noctule.scans.reading import UnreadableError
+from noctule.scans.reading import reading_workers
 from noctule.scans.views import Views
 from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
 
@@ -38,7 +38,7 @@ class ClassPredictor(Predictor):
             raise InputError(
                 f"The recipe {recipe.recipe!r} has no network, so it draws no heat maps."
             )
-        self.explain, self.runtime = explain, runtime
+        self.explain = explain
         self.extractor = Extractor(
             recipe.view, recipe.describer(runtime), dimensions, runtime.hardware
         )
@@ -49,22 +49,27 @@ class ClassPredictor(Predictor):
         columns += ["threshold"] * (self.threshold is not None) + ["heat_map"] * explain
         self.columns = {"predictions.csv": [*columns, "error"]}
 
-    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
-        results = self.extractor.extract([case.source for case in cases], self.runtime.map)
-        for batch in batches(enumerate(results), 16 if self.extractor.dimensions == 2 else 1):
-            readable = [each.features for _, each in batch if isinstance(each, Described)]
-            predictions = self.classifier.predict(readable) if readable else None
-            places = iter(range(len(readable)))
-            for number, each in batch:
-                if isinstance(each, UnreadableError):
-                    yield failure(cases[number], each)
-                elif predictions is not None:
-                    yield self._answer(number, cases[number], each, predictions, next(places))
+    def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:
+        together = max(16, runtime.hardware.batch_size) if self.extractor.dimensions == 2 else 1
+        workers = reading_workers([case.source for case in cases])
+        for answers in runtime.map(self._answers, batches(enumerate(cases), together), workers):
+            yield from answers
+
+    def _answers(self, batch: Sequence[tuple[int, Case]]) -> list[Answer]:
+        results = self.extractor.extract_batch([case.source for _, case in batch])
+        readable = [each.features for each in results if isinstance(each, Described)]
+        predictions = iter(self.classifier.predict(readable).each() if readable else ())
+        return [
+            self._answer(number, case, result, next(predictions))
+            if isinstance(result, Described)
+            else failure(case, result)
+            for (number, case), result in zip(batch, results, strict=True)
+        ]
 
     def _answer(
-        self, number: int, case: Case, described: Described, predictions: Predictions, at: int
+        self, number: int, case: Case, described: Described, prediction: Predictions
     ) -> Answer:
-        row = identify(case) | prediction_cells(predictions, at, self.classes, described.slices)
+        row = identify(case) | prediction_cells(prediction, self.classes, described.slices)
         if self.threshold is not None:
             other = next(name for name in self.classes if name != self.positive)
             row["predicted"] = (
@@ -74,9 +79,7 @@ class ClassPredictor(Predictor):
         files = {}
         if self.explain and isinstance(views := self.extractor.views(case.source), Views):
             row["heat_map"] = f"heat_maps/{output_name(number, case)}.png"
-            picture = with_heat(
-                views.images[int(predictions.views[at, 0])], predictions.heat[at].numpy()
-            )
+            picture = with_heat(views.images[int(prediction.views[0])], prediction.heat.numpy())
             files[row["heat_map"]] = encode_picture(picture, "PNG")
         return Answer({"predictions.csv": [row]}, files)
 
@@ -120,18 +123,16 @@ def prediction_columns(classes: Sequence[str], dimensions: int) -> list[str]:
     ]
 
 
-def prediction_cells(
-    predictions: Predictions, at: int, classes: Sequence[str], slices: Array
-) -> Row:
+def prediction_cells(prediction: Predictions, classes: Sequence[str], slices: Array) -> Row:
     """The cells of one scan's prediction."""
-    probabilities = predictions.probabilities[at].tolist()
+    probabilities = prediction.probabilities.tolist()
     return {
-        "predicted": classes[int(predictions.balanced[at].argmax())],
+        "predicted": classes[int(prediction.balanced.argmax())],
         **{
             f"p_{name}": round(value, 6) for name, value in zip(classes, probabilities, strict=True)
         },
         "deciding_slices": " ".join(
-            str(slices[view]) for view in predictions.views[at].tolist() if view >= 0
+            str(slices[view]) for view in prediction.views.tolist() if view >= 0
         ),
-        "unfamiliar": int(predictions.novelty[at] > 1),
+        "unfamiliar": int(prediction.novelty > 1),
     }

@@ -165,8 +165,8 @@ class ClassificationStudy(Study):
     def _rows(self, held: HeldOut) -> list[Row]:
         rows = {}
         for fold, predictions in held.folds:
-            for at, row in enumerate(fold.held):
+            for row, prediction in zip(fold.held, predictions.each(), strict=True):
                 case = self.cohort.cases[row]
-                cells = prediction_cells(predictions, at, self.classes, self.described[row].slices)
+                cells = prediction_cells(prediction, self.classes, self.described[row].slices)
                 rows[fold.repeat, row] = {**identify(case, fold), "label": case.label, **cells}
         return [rows[key] for key in sorted(rows)]

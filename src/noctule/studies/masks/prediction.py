@@ -1,15 +1,13 @@
 """Finding lesions in one scan, and turning them into rows and files on the scan's own grid."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from noctule.cohort.case import Case
-from noctule.foundation.bundle import Bundle, State, part
+from noctule.foundation.bundle import Bundle, part
 from noctule.foundation.errors import InputError
 from noctule.lesions.findings import Findings
 from noctule.lesions.frame import Frame
@@ -88,33 +86,19 @@ class LesionPredictor(Predictor):
                 f"--region is for the vgg-elm recipes; {recipe.recipe!r} searches the whole scan."
             )
         recipe.find_weights(runtime)
-        state, self.runtime = part(model.arrays, "recipe"), runtime
-        self.find = _Finder(
-            recipe,
-            state,
-            runtime.local,
-            model.facts,
-            None if region is None else _parse_box(region),
-        )
+        self.recipe, self.runtime, self.facts = recipe, runtime, model.facts
+        self.state = part(model.arrays, "recipe", runtime.hardware.device)
+        self.box = None if region is None else _parse_box(region)
         self.columns = {
             "predictions.csv": ["path", "patient", *SCAN_COLUMNS, "error"],
             "lesions.csv": ["path", "patient", *LESION_COLUMNS],
         }
 
-    def answers(self, cases: Sequence[Case]) -> Iterator[Answer]:
+    def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:
         workers = reading_workers([case.source for case in cases], WORKING_COPIES)
-        return self.runtime.map(self.find, enumerate(cases), workers)
+        return runtime.map(self._answer, enumerate(cases), workers)
 
-
-@dataclass(frozen=True, eq=False)
-class _Finder:
-    recipe: MaskRecipe
-    state: State
-    runtime: Runtime
-    facts: Mapping[str, Any]
-    box: Sequence[slice] | None
-
-    def __call__(self, task: tuple[int, Case]) -> Answer:
+    def _answer(self, task: tuple[int, Case]) -> Answer:
         number, case = task
         try:
             scan, frame = open_frame(case, in_pixels=self.facts["in_pixels"])
@@ -128,10 +112,8 @@ class _Finder:
             region = torch.from_numpy(
                 np.argwhere(frame.turn.apply(chosen.reshape(scan.pixels.shape)))
             )
-        state = {name: array.to(self.runtime.hardware.device) for name, array in self.state.items()}
-        findings = self.recipe.detect(
-            state, self.recipe.describe(frame, self.runtime, region), frame
-        )
+        described = self.recipe.describe(frame, self.runtime, region)
+        findings = self.recipe.detect(self.state, described, frame)
         return lesion_answer(number, case, scan, frame, findings)
 
 

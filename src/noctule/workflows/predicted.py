@@ -1,0 +1,64 @@
+"""What `predict` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from noctule.report.blocks import Page, Table
+from noctule.report.html import render_summary
+from noctule.studies.study import Row
+
+SHOWN_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """A finished `predict`. It iterates over the rows of predictions.csv."""
+
+    folder: Path
+    predictions: Sequence[Row]
+
+    @property
+    def failed(self) -> list[Row]:
+        """The rows of the scans that could not be read; `error` says why."""
+        return [row for row in self.predictions if row["error"]]
+
+    def page(self) -> Page:
+        """The first rows, and anything that needs attention."""
+        done = [row for row in self.predictions if not row["error"]]
+        filled = {name for row in done for name, cell in row.items() if cell} | {"lesion_count"}
+        columns = [name for name in self.predictions[0] if name in filled]
+        rows = [
+            [f"{row[c]:.3f}" if isinstance(row[c], float) else str(row[c]) for c in columns]
+            for row in done[:SHOWN_ROWS]
+        ]
+        note = f"The first {SHOWN_ROWS} of {len(done):,}." * (len(done) > SHOWN_ROWS)
+        doubts = [f"{row['path']}: {row['error']}" for row in self.failed]
+        if unfamiliar := sum(row.get("unfamiliar", 0) for row in done):
+            doubts.append(
+                f"Unlike anything in training, so not to be trusted: {unfamiliar:,} of the scans "
+                "(column `unfamiliar`)."
+            )
+        headline = (
+            f"Predicted {len(done):,} of {len(self.predictions):,} scans: "
+            f"{self.folder / 'predictions.csv'}"
+        )
+        return Page(
+            "Predictions",
+            [headline],
+            doubts,
+            {"": [Table("Predictions", columns, rows, note)] if done else []},
+        )
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.predictions)
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def __repr__(self) -> str:
+        page = self.page()
+        return "\n".join([*page.headline, *page.doubts])
+
+    def _repr_html_(self) -> str:
+        return render_summary(self.page())
