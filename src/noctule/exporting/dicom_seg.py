@@ -25,7 +25,7 @@ def require_highdicom() -> None:
         import highdicom  # noqa: F401
     except ImportError:
         raise InputError(
-            '--dicom-seg needs highdicom. In the checkout: pip install ".[export]"'
+            "--dicom-seg needs highdicom. Add it with: pip install highdicom"
         ) from None
 
 

@@ -47,7 +47,7 @@ def to_onnx(recipe: Recipe, model: Bundle, runtime: Runtime) -> bytes:
     try:
         import onnxscript  # noqa: F401
     except ImportError:
-        raise InputError('Export needs ONNX. In the checkout: pip install ".[export]"') from None
+        raise InputError("Export needs ONNX. Add it with: pip install onnx onnxscript") from None
     pipeline = _Pipeline(recipe, model, runtime).eval()
     example = 255 * torch.rand(
         2, 3, recipe.view.size, recipe.view.size, generator=torch.Generator()

@@ -86,7 +86,7 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         from distributed import Client
     except ImportError:
         raise InputError(
-            '--scheduler needs Dask. In the checkout: pip install ".[cluster]"'
+            '--scheduler needs Dask. Add it with: pip install "dask[distributed]"'
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:

@@ -1,0 +1,67 @@
+"""Models of every format open, and give the answers that they gave when they were made.
+
+Run this file as a script to store the current format's models. They learn from synthetic scans.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import BRIEF, BRIEF_FINDERS, write_squares
+
+import noctule
+from noctule.cohort.phantoms import write_lesions
+from noctule.runs.model import FORMAT_VERSION, MODEL_FILE
+
+STORED = Path(__file__).parent / "stored"
+
+
+def answer(model):
+    loaded = noctule.load(model)
+    (row,) = loaded.predict(model.with_name("image.png" if loaded.classes else "volume.nii.gz"))
+    return {name: cell for name, cell in row.items() if name.startswith(("p_", "lesion_"))}
+
+
+@pytest.mark.parametrize("model", sorted(STORED.glob("*/*.safetensors")), ids=lambda f: f.stem)
+def test_a_stored_model_answers_as_it_did(model):
+    expected = json.loads(model.with_name("answers.json").read_bytes())[model.stem]
+    assert answer(model) == pytest.approx(expected, rel=0.02, abs=0.005)
+
+
+def test_every_format_has_stored_models():
+    assert {file.parent.name for file in STORED.glob("*/default.safetensors")} == {
+        f"format-{number}" for number in range(1, FORMAT_VERSION + 1)
+    }
+
+
+def store(folder, work):
+    exact = {"precision": "float32"}
+    recipes = {
+        "default": exact | {"size": 56},
+        "probe": exact | {"size": 64},
+        "rbebt": BRIEF["rbebt"] | exact | {"pretrained": False, "head_width": 16},
+        "ms-sfla-kelm": BRIEF["ms-sfla-kelm"],
+        "mfbcnnc": BRIEF["mfbcnnc"] | exact,
+        **BRIEF_FINDERS,
+        "vgg-elm-gba": BRIEF_FINDERS["vgg-elm-gba"] | exact,
+    }
+    images = write_squares(work / "images", 8)
+    volumes = write_lesions(work / "volumes", 6, radii=(2, 4))
+    write_squares(work / "new", 2, seed=1)
+    write_lesions(work / "new", 2, radii=(2, 4), shape=(56, 52, 20), seed=1)
+    folder.mkdir(parents=True)
+    shutil.copy(work / "new/images/2.png", folder / "image.png")
+    shutil.copy(work / "new/1.nii.gz", folder / "volume.nii.gz")
+    for name, settings in recipes.items():
+        data = volumes if name in BRIEF_FINDERS else images
+        noctule.train(data, work / name, recipe=name, set=settings, folds=2)
+        shutil.copy(work / name / MODEL_FILE, folder / f"{name}.safetensors")
+    answers = {name: answer(folder / f"{name}.safetensors") for name in recipes}
+    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        store(STORED / f"format-{FORMAT_VERSION}", Path(scratch))
