@@ -12,7 +12,7 @@ from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
 from noctule.foundation.hardware import choose_hardware
 from noctule.lesions.findings import region_findings, spot_findings
 from noctule.lesions.frame import Frame
-from noctule.lesions.learning import HardLearner, HardSettings, margins
+from noctule.lesions.learning import HardLearner, HardSettings, margins, thinned
 from noctule.lesions.matching import Reference
 from noctule.lesions.spots import find_spots, ring_features
 from noctule.lesions.windows import cut_windows
@@ -140,3 +140,16 @@ def test_fc8_of_a_window_is_the_output_of_vgg():
     vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()
     expected = vgg.network(vgg.normalise(cut_windows(frame, points, 41, 0.25, 224)))
     torch.testing.assert_close(ours.float(), expected, atol=0.01, rtol=0)
+
+
+@given(st.integers(0, 400), st.integers(0, 400), st.integers(2, 500))
+def test_thinning_spares_rare_lesions_and_keeps_each_side_weight(lesions, others, most):
+    positive = torch.from_numpy(np.random.default_rng(0).permutation(lesions + others) < lesions)
+    kept, stands_for = thinned(positive, most)
+    assert len(kept) <= most
+    if lesions + others <= most:
+        assert len(kept) == lesions + others
+    if lesions <= most // 2:
+        assert positive[kept].sum() == lesions
+    for side, count in ((positive[kept], lesions), (~positive[kept], others)):
+        assert count <= stands_for[side].sum() <= 2 * count

@@ -10,11 +10,12 @@ import sys
 import time
 
 import pytest
-from support import QUICK, command, flags, read_sheet
+from support import BRIEF, BRIEF_FINDERS, QUICK, command, flags, read_sheet
 
 import noctule
 from noctule import InputError
 from noctule.cli import main
+from noctule.cohort.phantoms import write_lesions
 from noctule.estimators import kernel
 from noctule.features import store
 from noctule.foundation import cluster
@@ -183,7 +184,7 @@ def test_two_runs_share_a_cold_cache_which_has_a_limit(run, squares, tmp_path, m
 
 @pytest.fixture
 def dask(tmp_path, tiny_weights):
-    """A scheduler's address on loopback, and its two workers."""
+    """A scheduler's address on loopback, and its process followed by two workers'."""
     file = tmp_path / "scheduler.json"
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     shared = [
@@ -205,7 +206,7 @@ def dask(tmp_path, tiny_weights):
         address = json.loads(file.read_text())["address"]
         with cluster.connect(address) as connected:
             connected.client.wait_for_workers(2, timeout=60)
-        yield address, processes[1:]
+        yield address, processes
     finally:
         for process in processes:
             process.kill()
@@ -215,7 +216,7 @@ def dask(tmp_path, tiny_weights):
 def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(
     dask, run, squares, tmp_path, monkeypatch
 ):
-    address, workers = dask
+    address, (scheduler, *workers) = dask
     monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(squares.parent)
     monkeypatch.setattr(store, "MEMORY_BYTES", 100_000)  # most features are then sent from disk
@@ -242,6 +243,29 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_dies(
     )
     with cluster.connect(address) as connected, pytest.raises(InputError, match="cannot see"):
         connected.require_files([squares.relative_to(squares.parent)])
+
+    def kill_scheduler(stage, done, total):
+        if stage == "Training" and done == 1:
+            scheduler.kill()
+
+    options = {"set": QUICK, "folds": 3}
+    with pytest.raises(InputError, match="scheduler has stopped answering"):
+        noctule.train(".", tmp_path / "cut", scheduler=address, progress=kill_scheduler, **options)
+    assert noctule.train(".", tmp_path / "cut", **options).predictions == run.predictions
+
+
+def test_lesion_finders_and_trained_networks_work_on_a_cluster(
+    dask, squares, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NOCTULE_CACHE_GB", "0")
+    for recipe, data in (("microbleeds", write_lesions(tmp_path, 4)), ("finetune", squares)):
+        options = {"recipe": recipe, "set": (BRIEF | BRIEF_FINDERS)[recipe], "folds": 2}
+        rows = []
+        for name, scheduler in (("here", None), ("there", dask[0])):
+            run = noctule.train(data, tmp_path / recipe / name, scheduler=scheduler, **options)
+            predicted = noctule.predict(run, data, run.folder / "new", scheduler=scheduler)
+            rows.append([*run.predictions, *predicted])
+        assert rows[0] == rows[1]
 
 
 def test_a_scheduler_that_does_not_answer(squares, tmp_path, monkeypatch):

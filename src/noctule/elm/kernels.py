@@ -15,9 +15,8 @@ KERNELS = get_args(KernelName)
 def squared_distances(left: Tensor, right: Tensor, right_lengths: Tensor | None = None) -> Tensor:
     """(left's rows, right's rows). `right_lengths` saves summing `right`'s squares again."""
     lengths = right.square().sum(1) if right_lengths is None else right_lengths
-    return (
-        (left.square().sum(1, keepdim=True) + lengths).addmm_(left, right.T, alpha=-2).clamp_(min=0)
-    )
+    sums = left.square().sum(1, keepdim=True) + lengths
+    return sums.addmm_(left, right.T, alpha=-2).clamp_(min=0)
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,8 @@ def fit_elm(features: Tensor, targets: Targets, settings: ELMSettings, layer: Te
 
 def elm_scores(state: State, features: Tensor, activation: str) -> Tensor:
     """(rows, classes)."""
-    return (
-        hidden_outputs(standardise(state, features), state["layer"], activation) @ state["output"]
-    )
+    hidden = hidden_outputs(standardise(state, features), state["layer"], activation)
+    return hidden @ state["output"]
 
 
 def search_layer(

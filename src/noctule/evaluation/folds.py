@@ -36,11 +36,10 @@ def plan_folds(
     test = np.setdiff1d(cohort.rows("test"), cohort.leaked)
     plan = [Fold(FINAL, "test", usable, test, child_seed(seed, FINAL))]
     for repeat in range(1, repeats + 1):
-        parts = (
-            _by_column(cohort, scored, split_by)
-            if split_by
-            else _dealt(cohort, scored, strata, folds, child_seed(seed, "folds", repeat))
-        )
+        if split_by:
+            parts = _by_column(cohort, scored, split_by)
+        else:
+            parts = _dealt(cohort, scored, strata, folds, child_seed(seed, "folds", repeat))
         for name, held in parts:
             # Also drops a held-out patient's extra rows, and their scans from other sites.
             train = usable[~np.isin(cohort.groups[usable], cohort.groups[held])]

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeVar
 
 from noctule.foundation.errors import InputError, listing
@@ -31,26 +33,37 @@ class Cluster:
     ) -> Iterator[Result]:
         """Results in order. `workers` is a limit of this machine's, so it does not apply."""
         import cloudpickle
+        from distributed import KilledWorker
 
-        # Sent once, as a task: unlike scattered data, it outlives the worker that holds it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            shared = self.client.submit(pickle.loads, cloudpickle.dumps(function), pure=False)
+        try:
+            # Sent once, as a task: unlike scattered data, it outlives the worker that holds it.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                shared = self.client.submit(pickle.loads, cloudpickle.dumps(function), pure=False)
+            at_once = max(2, 2 * sum(self.client.nthreads().values()))
+            yield from in_parallel(partial(self._run, shared), items, at_once)
+        except KilledWorker:
+            fault = "One task ended several workers in turn; they may need more memory"
+        except TimeoutError:
+            fault = "The cluster has lost all its workers"
+        except Exception:  # Dask has many ways to say that its connection is gone
+            if self.client.status == "running":
+                raise
+            fault = "The scheduler has stopped answering"
+        else:
+            return
+        raise InputError(f"{fault}. Run the command again to resume.")
 
-        def remotely(item: Item) -> Result:
-            future, idle = self.client.submit(_on_one_core, shared, item, pure=False), 0
-            while idle < ABSENCE:
-                try:
-                    result: Result = future.result(timeout=1)
-                except TimeoutError:
-                    stop_if_abandoned()
-                    idle = 0 if self.client.nthreads() else idle + 1
-                else:
-                    return result
-            raise InputError(
-                "The cluster has lost all its workers. Run the command again to resume."
-            )
-
-        return in_parallel(remotely, items, max(2, 2 * sum(self.client.nthreads().values())))
+    def _run(self, function: Any, item: object) -> Any:
+        future, done = self.client.submit(_on_one_core, function, item, pure=False), Event()
+        # Not `result(timeout=1)`, which can lose a result that arrives as the time runs out.
+        future.add_done_callback(lambda _: done.set())
+        idle = 0
+        while not done.wait(1):
+            stop_if_abandoned()
+            idle = 0 if self.client.nthreads() else idle + 1
+            if idle > ABSENCE:
+                raise TimeoutError
+        return future.result(timeout=ABSENCE)
 
     def require_files(self, files: Sequence[Path]) -> None:
         """Stop unless every worker sees a sample of these files, and runs this version."""

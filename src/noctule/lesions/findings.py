@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame
-from noctule.lesions.matching import tally
+from noctule.lesions.matching import reaching, tally
 from noctule.lesions.spots import strongest_apart
 from noctule.scans.masks import number_lesions
 
@@ -117,9 +117,6 @@ def best_dice_threshold(scans: Sequence[tuple[Array, Array, int]], thresholds: A
     """
     total = np.zeros(len(thresholds))
     for scores, inside, voxels in scans:
-        hits, false = (
-            len(each) - np.searchsorted(np.sort(each), thresholds)
-            for each in (scores[inside], scores[~inside])
-        )
+        hits, false = reaching(scores[inside], thresholds), reaching(scores[~inside], thresholds)
         total += (2 * hits + 1) / (hits + false + voxels + 1)
     return float(np.median(thresholds[total >= total.max() - 1e-3 * len(scans)]))

@@ -1,5 +1,6 @@
 """An ELM for one positive among a thousand negatives: refitted on the rows that it finds hard."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -94,6 +95,21 @@ class HardLearner:
             weights @ (1 - self.signs * outputs).relu().square()
             + self.settings.ridge * output @ output
         )
+
+
+def thinned(positive: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The indices of up to `most` rows, and how many rows each stands for.
+
+    Lesions are rare, so theirs are thinned only if they would take more than half of the room.
+    """
+    stands_for = torch.zeros(len(positive))
+    room = max(most // 2, most - int((~positive).sum()))
+    for rows in (positive.nonzero()[:, 0], (~positive).nonzero()[:, 0]):
+        step = max(1, math.ceil(len(rows) / max(room, 1)))
+        stands_for[rows[::step]] = step
+        room = most - len(rows[::step])
+    kept = stands_for.nonzero()[:, 0]
+    return kept, stands_for[kept]
 
 
 def margins(state: State, features: Tensor) -> Tensor:

@@ -44,8 +44,9 @@ def tally(matches: Array, scores: Array, thresholds: Array) -> tuple[Array, Arra
     """Lesions found and false positives at each threshold. Further hits on a lesion are ignored."""
     best = np.full(matches.max(initial=0) + 1, -np.inf)
     np.maximum.at(best, matches, scores)
-    found, false = (
-        len(each) - np.searchsorted(np.sort(each), thresholds)
-        for each in (best[1:], scores[matches == 0])
-    )
-    return found, false
+    return reaching(best[1:], thresholds), reaching(scores[matches == 0], thresholds)
+
+
+def reaching(scores: Array, thresholds: Array) -> Array:
+    """How many of the scores reach each threshold."""
+    return len(scores) - np.searchsorted(np.sort(scores), thresholds)

@@ -25,11 +25,9 @@ def contrast(frame: Frame, sign: float) -> Tensor:
 def find_voxels(frame: Frame, contrasts: Tensor, least: float, most: int) -> Tensor:
     """(n, 3): up to `most` voxels in the tissue whose contrast is at least `least`."""
     points = ((contrasts >= least) & (frame.depth > -2)).nonzero()
-    return (
-        points
-        if len(points) <= most
-        else points[at(contrasts, points).topk(most).indices.sort().values]
-    )
+    if len(points) > most:
+        return points[at(contrasts, points).topk(most).indices.sort().values]
+    return points
 
 
 def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
@@ -48,13 +46,11 @@ def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
     inner_fluid = fluid * (frame.depth > 18)
     for width in (1.0, 2.0, 4.0, 8.0):
         smoothed = frame.smooth(bright, width)
-        add(at(smoothed, points).asinh(), (own - at(smoothed, points)).asinh())
+        level = at(smoothed, points)
+        add(level.asinh(), (own - level).asinh())
         if width < 8:
             # Curvature along the flattest and the steepest direction tells blobs from cortex.
-            ring = (
-                frame.sample(smoothed, points, circle(1.5 * width, 8))
-                - at(smoothed, points)[:, None]
-            )
+            ring = frame.sample(smoothed, points, circle(1.5 * width, 8)) - level[:, None]
             bends = ring[:, :4] + ring[:, 4:]
             add(
                 bends.amin(1).asinh(),
@@ -63,13 +59,8 @@ def voxel_features(frame: Frame, contrasts: Tensor, points: Tensor) -> Tensor:
             )
             add(at(frame.smooth(fluid, width, width), points).sqrt())
         if width == 1:
-            sides = torch.cat(
-                [
-                    frame.sample(smoothed, points, circle(0, 1), way * frame.slices_in(3))
-                    for way in (1, -1)
-                ],
-                1,
-            )
+            steps = (frame.slices_in(3), -frame.slices_in(3))
+            sides = torch.cat([frame.sample(smoothed, points, circle(0, 1), n) for n in steps], 1)
             add(sides.amin(1).asinh(), sides.amax(1).asinh())
     for width in (2.0, 6.0):
         add(at(frame.smooth(strong, width, width), points).sqrt())

@@ -9,8 +9,8 @@ from noctule.foundation.errors import count
 from noctule.report.blocks import Block, Chart, Series, Table, figure, in_words, with_interval
 from noctule.report.lesion_figures import galleries
 from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_section, side_by_side
+from noctule.studies.masks.held_out import HeldOut
 from noctule.studies.masks.held_scan import HeldScan
-from noctule.studies.masks.study import LesionEvidence
 
 FIGURES = {
     "sensitivity": ("Lesion sensitivity", "{:.1%}"),
@@ -103,14 +103,13 @@ def breakdowns(metrics: Metrics) -> Iterator[Table]:
         yield Table(f"By {column}", [column, "Scans", "Lesion F1", "Dice"], rows)
 
 
-def illustrations(
-    metrics: Metrics, evidence: LesionEvidence
-) -> Iterator[tuple[str, Iterable[Block]]]:
+def illustrations(metrics: Metrics, evidence: HeldOut) -> Iterator[tuple[str, Iterable[Block]]]:
     """The FROC curve, each scan's counts, and pictures."""
     section = leading(metrics)
     if section["lesions"]:
         yield "Results", [_froc(section, evidence)]
-    worst = sorted(evidence.reviewed, key=lambda scan: -scan.score.errors)
+    first_repeat = (scan for scan in evidence.scans if scan.fold.repeat <= 1)
+    worst = sorted(first_repeat, key=lambda scan: -scan.score.errors)
     yield "Review", [_by_scan(worst), *galleries(worst, in_pixels=evidence.in_pixels)]
 
 
@@ -128,7 +127,7 @@ def _by_scan(scans: Sequence[HeldScan]) -> Table:
     )
 
 
-def _froc(section: Metrics, evidence: LesionEvidence) -> Chart:
+def _froc(section: Metrics, evidence: HeldOut) -> Chart:
     (rates,), (sensitivities,) = evidence.scored.froc(np.ones((1, len(evidence.scored.scans))))
     chosen = [section[key]["value"] for key in ("false_positives_per_scan", "sensitivity")]
     widest = max(FALSE_POSITIVE_RATES[-1], 1.2 * chosen[0])

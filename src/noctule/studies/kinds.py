@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-import numpy as np
-
 from noctule.cohort.cohort import Cohort
 from noctule.evaluation.folds import plan_folds
 from noctule.foundation.aliases import Array
@@ -18,8 +16,9 @@ from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.recipes.recipe import Recipe
 from noctule.studies.labels.prediction import ClassPredictor, find_class
 from noctule.studies.labels.study import ClassificationStudy
+from noctule.studies.masks.marks import are_dark, are_small, lesion_strata
 from noctule.studies.masks.prediction import LesionPredictor, require_dimensions
-from noctule.studies.masks.study import LesionStudy, are_small, lesion_strata
+from noctule.studies.masks.study import LesionStudy
 from noctule.studies.study import Predictor, Study
 
 
@@ -99,8 +98,7 @@ def choose_recipe(
 
 
 def _suited(cohort: Cohort, rows: Array) -> tuple[str, str]:
-    dark = [each for row in rows if (marks := cohort.profiles[row].marks) for each in marks.dark]
-    if np.mean(dark) <= 0.5:
+    if not are_dark(cohort, rows):
         return "ms-lesions", "bright"
     return "microbleeds" if are_small(cohort, rows) else "ms-lesions", "dark"
 

@@ -6,6 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from noctule.features.describer import Features
+from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, State
 from noctule.lesions.findings import (
     MARGIN,
@@ -77,19 +78,7 @@ class MsLesions(MaskRecipe):
                 (scores, scan["inside"].numpy(), int(scan["voxels"])) for scan, scores in scans
             ]
             outline = best_dice_threshold(by_voxel, THRESHOLDS) - 0.1
-            by_region = []
-            for scan, scores in scans:
-                order, numbers, _ = connected_regions(
-                    scan["shape"].tolist(), scan["points"].numpy(), scores, outline
-                )
-                _, first, region = np.unique(numbers, return_index=True, return_inverse=True)
-                by_region.append(
-                    (
-                        scores[order][first][region],
-                        scan["inside"].numpy()[order],
-                        int(scan["voxels"]),
-                    )
-                )
+            by_region = [_by_region(scan, scores, outline) for scan, scores in scans]
             threshold = best_dice_threshold(by_region, THRESHOLDS[outline <= THRESHOLDS])
         return Bundle(
             {**state, "outline": torch.tensor([outline]), "threshold": torch.tensor([threshold])}
@@ -101,6 +90,14 @@ class MsLesions(MaskRecipe):
         return region_findings(
             frame.values.shape, points, scores, float(state["outline"]), float(state["threshold"])
         )
+
+
+def _by_region(scan: Features, scores: Array, outline: float) -> tuple[Array, Array, int]:
+    """For `best_dice_threshold`: each outlined voxel gets its region's best score."""
+    shape, points = scan["shape"].tolist(), scan["points"].numpy()
+    order, numbers, _ = connected_regions(shape, points, scores, outline)
+    _, first, region = np.unique(numbers, return_index=True, return_inverse=True)
+    return scores[order][first][region], scan["inside"].numpy()[order], int(scan["voxels"])
 
 
 RECIPE = MsLesions

@@ -1,6 +1,5 @@
 """What every lesion recipe provides."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, Literal
@@ -13,14 +12,14 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, State
 from noctule.lesions.findings import Findings, best_f1_threshold, separate_spots
 from noctule.lesions.frame import Frame
-from noctule.lesions.learning import HardLearner, HardSettings, margins
+from noctule.lesions.learning import HardLearner, HardSettings, margins, thinned
 from noctule.lesions.matching import Reference
 from noctule.networks.runtime import Runtime
 from noctule.recipes.recipe import Recipe
 from noctule.recipes.training import Training
 
 INNER_FOLDS = 5
-MOST_ROWS = 250_000  # beyond this, a fit takes every n-th row
+MOST_ROWS = 250_000
 
 
 class MaskRecipe(Recipe, ABC):
@@ -97,9 +96,10 @@ def spot_threshold(training: Training, held_out: dict[int, Tensor]) -> Tensor:
 
 def learn_hard(training: Training, settings: HardSettings) -> tuple[State, dict[int, Tensor]]:
     """An ELM on each scan's `rows`, `positive` and `weights`, and held-out candidates' scores."""
-    examples = examples_of(training, "rows", "positive", "weights")
-    step = max(1, math.ceil(len(examples[0]) / MOST_ROWS))
-    owners, rows, positive, weights = (each[::step] for each in examples)
+    owners, rows, positive, weights = examples_of(training, "rows", "positive", "weights")
+    kept, stands_for = thinned(positive, MOST_ROWS)
+    owners, rows, positive = owners[kept], rows[kept], positive[kept]
+    weights = weights[kept] * stands_for
     device = training.runtime.hardware.device
     learner = HardLearner.of(rows.to(device), positive, settings, training.seed)
     state, hard = learner.fit(weights)

@@ -1,11 +1,12 @@
 """VGG-ELM-BAC (Lu et al. 2020): pretrained features of sliding windows, and a searched ELM."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, linear
 
 from noctule.elm.targets import Targets
 from noctule.estimators.searching import Search, search_note
@@ -117,29 +118,24 @@ class VggElm(MaskRecipe):
         return (scores[:, 1] - scores[:, 0]).cpu()
 
     def _features(self, frame: Frame, points: Tensor, runtime: Runtime) -> Tensor:
-        backbone = FrozenBackbone(
-            runtime.weights.find(BACKBONE)[1], self.input_size, runtime.hardware
-        ).get()
-        head = backbone.network.pre_logits
+        identity = runtime.weights.find(BACKBONE)[1]
+        backbone = FrozenBackbone(identity, self.input_size, runtime.hardware).get()
         parts = [torch.empty(0, 1000 if self.layer == "fc8" else 4096)]
         for batch in points.split(BATCH) if len(points) else ():
             stop_if_abandoned()
-            maps = backbone.last_maps(
-                cut_windows(frame, batch, self.window, self.window_mm, self.input_size)
-            )
-            # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
-            maps = torch.nn.functional.adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
-            values = torch.nn.functional.linear(
-                maps, head.fc1.weight.permute(0, 2, 3, 1).flatten(1), head.fc1.bias
-            )
-            if self.layer != "fc6":
-                values = head.fc2(values.relu()[..., None, None]).flatten(1)
-            parts.append(
-                (backbone.network.head.fc(values.relu()) if self.layer == "fc8" else values)
-                .float()
-                .cpu()
-            )
+            windows = cut_windows(frame, batch, self.window, self.window_mm, self.input_size)
+            parts.append(self._dense(backbone.network, backbone.last_maps(windows)).float().cpu())
         return torch.cat(parts).half()
+
+    def _dense(self, network: Any, maps: Tensor) -> Tensor:
+        """VGG's fully connected layers, up to `layer`. timm holds the first two as convolutions."""
+        fc6, fc7 = network.pre_logits.fc1, network.pre_logits.fc2
+        # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
+        maps = adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
+        values = linear(maps, fc6.weight.permute(0, 2, 3, 1).flatten(1), fc6.bias)
+        if self.layer != "fc6":
+            values = fc7(values.relu()[..., None, None]).flatten(1)
+        return network.head.fc(values.relu()) if self.layer == "fc8" else values
 
 
 RECIPE = VggElm

@@ -1,18 +1,13 @@
 """Cross-validating a lesion finder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
-from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
 from noctule.evaluation.folds import FINAL, Fold
-from noctule.evaluation.lesion_metrics import ScoredScans
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
 from noctule.features.describer import Features
@@ -21,40 +16,23 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.bundle import Bundle, nest, part
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, tracked
-from noctule.foundation.version import VERSION
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.recipes.training import Training
 from noctule.scans.reading import reading_workers
-from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
-from noctule.studies.masks.prediction import (
-    LESION_COLUMNS,
-    SCAN_COLUMNS,
-    WORKING_COPIES,
-)
-from noctule.studies.study import Headline, Outcome, Row, Study, sections, subgroups
+from noctule.studies.masks.describing import MarkedDescriber
+from noctule.studies.masks.held_out import HeldOut
+from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan
+from noctule.studies.masks.marks import are_small, lesion_strata
+from noctule.studies.masks.prediction import LESION_COLUMNS, SCAN_COLUMNS, WORKING_COPIES
+from noctule.studies.study import Headline, Outcome, Study, sections
 
-SMALL_MM = 10.0  # the usual upper size of a microbleed
+MEASURES = {"f1": "Lesion F1", "dice": "Mean Dice"}
 MATCHING = (
     "Reference lesions were 26-connected. A detection within 3 mm of a lesion found the nearest; "
     "further hits on it were ignored, and any other detection was a false positive."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class LesionEvidence:
-    """The headline section's scans: all repeats in `scored`, the first in `reviewed`."""
-
-    scored: ScoredScans
-    reviewed: Sequence[HeldScan]
-    in_pixels: bool
-
-
-def are_small(cohort: Cohort, rows: Sequence[int] | Array) -> bool:
-    """Whether nearly all of these rows' lesions are of a microbleed's size."""
-    spans = [span for row in rows if (marks := cohort.profiles[row].marks) for span in marks.spans]
-    return bool(spans) and bool(np.quantile(spans, 0.9) <= SMALL_MM)
 
 
 @dataclass(eq=False)
@@ -86,21 +64,9 @@ class LesionStudy(Study):
     def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         cases = self.cohort.cases
         workers = reading_workers([case.source for case in cases], WORKING_COPIES)
-        # Examples come from a scan's own mask alone, whose digest is in the key.
-        shaping = (
-            VERSION,
-            self.recipe.model_dump(exclude={"recipe", "elm", "search"}),
-            self.runtime.local,
-            self.in_pixels,
-        )
-        entries = [
-            cache
-            and cache.entry(repr((shaping, case.split, p.digest, p.marks, p.spacing, p.affine)))
-            for case, p in zip(cases, self.cohort.profiles, strict=True)
-        ]
-        describe = partial(_describe, self.recipe, self.runtime.local, self.in_pixels)
+        describer = MarkedDescriber(self.recipe, self.runtime.local, self.in_pixels, cache)
         results = self.runtime.map(
-            partial(_cached, describe, cache), zip(cases, entries, strict=True), workers
+            describer, zip(cases, self.cohort.profiles, strict=True), workers
         )
         self.described = list(map(store.keep, tracked(results, "Features", len(cases), progress)))
 
@@ -130,115 +96,43 @@ class LesionStudy(Study):
         return Bundle(arrays, {"held": [each.facts for each in packed.values()]})
 
     def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
+        held = {name: self._held_out(folds) for name, folds in sections(plan, results).items()}
         key = "f1" if are_small(self.cohort, range(len(self.cohort.cases))) else "dice"
-        metrics: dict[str, Any] = {
+        metrics = {
             "task": "lesions",
             "measure": key,
             "in_pixels": self.in_pixels,
             "methods": [self.recipe.summary(), MATCHING],
+            **{name: each.summary(seed) for name, each in held.items()},
         }
-        by_section = {
-            name: self._unpacked(folds) for name, folds in sections(plan, results).items()
-        }
-        metrics |= {name: self._section(held, seed) for name, held in by_section.items()}
-        everything = [scan for held in by_section.values() for scan in held]
+        scans = [scan for each in held.values() for scan in each.scans]
         tables = {
-            "predictions.csv": [scan.summary for scan in everything],
-            "lesions.csv": [row for scan in everything for row in scan.lesions],
+            "predictions.csv": [scan.summary for scan in scans],
+            "lesions.csv": [row for scan in scans for row in scan.lesions],
         }
-        files = {scan.summary["predicted_mask"]: scan.mask_file for scan in everything}
+        files = {scan.summary["predicted_mask"]: scan.mask_file for scan in scans}
         first = ["path", "patient", "fold"]
         repeat = ["repeat"] * any(fold.repeat > 1 for fold in plan)
         columns = {
             "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *repeat],
             "lesions.csv": [*first, *LESION_COLUMNS, *repeat],
         }
-        trained_on = sorted(
-            {len(self.cohort.profiles[row].shape) for row in self.cohort.rows("train")}
-        )
+        trained_on = {len(self.cohort.profiles[row].shape) for row in self.cohort.rows("train")}
         facts = {
             "in_pixels": self.in_pixels,
-            "trained_on": trained_on,
+            "trained_on": sorted(trained_on),
             "dimensions": max(trained_on, default=3),
         }
-        leading = next(iter(by_section.values()))
-        scored = self._scored(leading)
-        title = {"f1": "Lesion F1", "dice": "Mean Dice"}[key]
-        evidence = LesionEvidence(
-            scored, [scan for scan in leading if scan.fold.repeat <= 1], self.in_pixels
-        )
-        headline = Headline(key, title, scored.groups, lambda weights: scored.measure(weights)[key])
-        return Outcome(metrics, tables, columns, Bundle({}, facts), evidence, headline, files)
+        leading = next(iter(held.values()))
+        scored = leading.scored
+        headline = Headline(key, MEASURES[key], scored.groups, lambda w: scored.measure(w)[key])
+        return Outcome(metrics, tables, columns, Bundle({}, facts), leading, headline, files)
 
-    def _unpacked(self, folds: Sequence[tuple[Fold, Bundle]]) -> list[HeldScan]:
-        held = [
-            HeldScan.unpack(
-                Bundle(part(result.arrays, f"held/{row}"), facts), fold, row, self.cohort.cases[row]
-            )
-            for fold, result in folds
-            for row, facts in zip(fold.held.tolist(), result.facts["held"], strict=True)
-        ]
-        return sorted(held, key=lambda scan: (scan.fold.repeat, scan.row))
-
-    def _scored(self, held: Sequence[HeldScan]) -> ScoredScans:
-        return ScoredScans(
-            [scan.score for scan in held], self.cohort.groups[[scan.row for scan in held]]
-        )
-
-    def _section(self, held: Sequence[HeldScan], seed: int) -> Row:
-        scored, repeats = self._scored(held), len({scan.fold.repeat for scan in held})
-        section = scored.summarise(repeats, seed)
-        section["folds"] = []
-        for fold in sorted(
-            {scan.fold for scan in held}, key=lambda f: (f.repeat, len(f.name), f.name)
-        ):
-            values = scored.measure(np.array([[float(scan.fold is fold) for scan in held]]))
-            figures = {
-                name: None if np.isnan(values[name][0]) else float(values[name][0])
-                for name in ("f1", "dice")
-            }
-            section["folds"].append(
-                {"repeat": fold.repeat, "fold": fold.name, "count": len(fold.held), **figures}
-            )
-        section["by_column"] = {
-            column: {
-                value: scored.take(at).summarise(repeats, seed) for value, at in values.items()
-            }
-            for column, values in subgroups([scan.case for scan in held])
-        }
-        return section
-
-
-def lesion_strata(cohort: Cohort) -> Array:
-    """0 for a scan without lesions, 1 for one with few, and 2 for one with many."""
-    counts = np.array(
-        [len(profile.marks.spans) if profile.marks else 0 for profile in cohort.profiles]
-    )
-    usual = np.median(counts[counts > 0]) if counts.any() else 0
-    return np.asarray((counts > 0).astype(int) + (counts > usual))
-
-
-def _cached(
-    describe: Callable[[Case], Features], cache: FeatureCache | None, task: tuple[Case, Path | None]
-) -> Features:
-    case, entry = task
-    if cache is None or entry is None:
-        return describe(case)
-    if (features := cache.load(entry)) is None:
-        cache.store(entry, features := describe(case))
-    return features
-
-
-def _describe(recipe: MaskRecipe, runtime: Runtime, in_pixels: bool, case: Case) -> Features:
-    _, frame, reference = open_marked(case, in_pixels=in_pixels)
-    described = recipe.describe(frame, runtime)
-    facts = {
-        "matches": reference.match(described["points"].numpy()).astype(np.int32),
-        "lesions": reference.count,
-        "voxels": len(reference.voxels),
-        "spacing": frame.spacing,
-        "shape": frame.values.shape,
-        "extra": case.split == "extra",
-    }
-    examples = recipe.examples(frame, reference, described, runtime)
-    return {**described, **examples, **{name: torch.tensor(value) for name, value in facts.items()}}
+    def _held_out(self, folds: Sequence[tuple[Fold, Bundle]]) -> HeldOut:
+        scans = []
+        for fold, result in folds:
+            for row, facts in zip(fold.held.tolist(), result.facts["held"], strict=True):
+                packed = Bundle(part(result.arrays, f"held/{row}"), facts)
+                scans.append(HeldScan.unpack(packed, fold, row, self.cohort.cases[row]))
+        scans.sort(key=lambda scan: (scan.fold.repeat, scan.row))
+        return HeldOut(self.cohort, scans, self.in_pixels)
