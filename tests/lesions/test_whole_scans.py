@@ -18,6 +18,7 @@ from support import (
 import noctule
 from noctule import InputError
 from noctule.cohort.phantoms import write_lesions
+from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
 
 SMALL = {"hidden_nodes": 100}
 
@@ -239,3 +240,24 @@ def test_predicting_on_a_labelled_folder_leaves_out_its_masks(finder, tmp_path):
     write_lesions(tmp_path, patients=2)
     (tmp_path / "new.nii.gz").write_bytes((tmp_path / "1.nii.gz").read_bytes())
     assert [row["patient"] for row in noctule.load(finder).predict(tmp_path)] == ["p0", "p1", ""]
+
+
+def test_masks_given_as_scans_are_refused_in_one_message(finder, bleeds, tmp_path):
+    files = [bleeds.parent / name for name in ("1-mask.nii.gz", "1.nii.gz", "2-mask.nii.gz")]
+    result = noctule.predict(finder, files, tmp_path)
+    assert [bool(row["error"]) for row in result] == [True, False, True]
+    assert "1-mask.nii.gz and 1 more: it holds only 0 and 1, so it is a mask" in repr(result)
+
+
+def test_check_counts_lesions_and_foresees_too_few_patients(tmp_path):
+    audit = noctule.check(write_lesions(tmp_path, patients=3))
+    assert audit.lesions == {"marked": 6, "empty": 1}
+    assert audit.read_from == "labels.csv (path: 'path', mask: 'mask', patient: 'patient')"
+    assert audit.problems == ["The cohort has only 3 patients, too few for 5 folds."]
+
+
+def test_no_false_positive_in_a_few_scans_is_no_certainty():
+    one = np.ones(1)
+    perfect = ScanScore(one, one > 0, one.astype(int), 1, 1, 8.0, 8.0, 8.0, None)
+    rate = ScoredScans([perfect] * 4, np.arange(4)).summarise(1, 0)["false_positives_per_scan"]
+    assert rate["value"] == rate["low"] == 0 < 0.5 <= rate["high"]

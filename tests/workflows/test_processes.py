@@ -99,11 +99,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
         4,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    wait_for(lambda: any(tmp_path.rglob("fold-1.safetensors")))
+    wait_for(lambda: len([*tmp_path.rglob("fold-*.safetensors")]) >= 2)
     process.send_signal(kind)
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode in (-signal.SIGKILL, 130)
     assert not (tmp_path / "model.safetensors").exists()
+    with pytest.raises(InputError, match=r"unfinished work\. Run the same"):
+        noctule.load(tmp_path)
     with pytest.raises(InputError, match="unfinished run with other data or settings"):
         noctule.train(squares, tmp_path, set=QUICK, folds=3, seed=1)
     reports = []
@@ -115,6 +117,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
         repeats=4,
         progress=lambda *report: reports.append(report),
     )
+    assert any(stage.startswith("Resuming") for stage, _, _ in reports)
     assert next(done for stage, done, _ in reports if stage == "Training") >= 2
     assert [{**row, "repeat": 1} for row in run.predictions] == resumed.predictions[:48]
 

@@ -227,3 +227,12 @@ def test_nothing_of_the_user_is_overwritten_unasked_or_removed_at_all(run, squar
     assert {file.name for file in tmp_path.rglob("[!.]*.*")} == {"notes.txt", "predictions.csv"}
     with pytest.raises(InputError, match="holds a trained run"):
         noctule.predict(run, squares, run.folder, overwrite=True)
+
+
+def test_slips_of_spelling_get_a_suggestion(squares, tmp_path):
+    with pytest.raises(InputError, match=r"Did you mean 'attention\.epochs'"):
+        noctule.train(squares, tmp_path / "run", set=["epoch=3"])
+    sheet = changed_sheet(
+        squares, tmp_path / "a.csv", lambda at, row: {} if at else {"label": "cler"}
+    )
+    assert noctule.check(sheet).problems[-1].endswith("Is it 'clear', misspelt?")

@@ -3,10 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.shortcuts import Shortcut, find_shortcuts
 from noctule.foundation.errors import count
+
+DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,9 @@ class Audit:
 
     Attributes:
         patients: those known by name, plus one for each image whose patient is unknown.
+        read_from: the sheet and its columns that were used, or "class folders".
         classes: images in each class.
+        lesions: for masks, how many lesions are `marked`, and how many masks are `empty`.
         duplicates: the paths of each set of copies.
         conflicting_duplicates: those sets whose labels differ.
         test_overlap: test images with a copy or a patient in training.
@@ -25,7 +30,9 @@ class Audit:
     images: int
     patients: int
     patients_from: str
+    read_from: str
     classes: dict[str, int]
+    lesions: dict[str, int]
     patients_by_class: dict[str, int]
     splits: dict[str, int]
     formats: dict[str, int]
@@ -45,10 +52,13 @@ def audit_cohort(cohort: Cohort) -> Audit:
     cases, profiles = cohort.cases, cohort.profiles
     people = {(case.label, case.patient or row) for row, case in enumerate(cases)}
     conflicts = [rows for rows in cohort.copies if len({cases[row].label for row in rows}) > 1]
+    lesions = [len(profile.marks.spans) for profile in profiles if profile.marks]
     return Audit(
         images=len(cases),
         patients=len({person for _, person in people}),
         patients_from=cohort.patient_origin,
+        read_from=cohort.origin,
+        lesions={"marked": sum(lesions), "empty": lesions.count(0)} if lesions else {},
         classes=dict(sorted(Counter(case.label for case in cases if case.label).items())),
         patients_by_class=dict(sorted(Counter(label for label, _ in people if label).items())),
         splits=_tally(case.split for case in cases),
@@ -108,12 +118,23 @@ def _problems(cohort: Cohort, conflicts: Sequence[Sequence[int]]) -> Iterator[st
         yield "2D images and volumes are mixed. A classifier takes one kind or the other."
     if loose := cohort.passed_over.get("scans outside any class folder"):
         yield f"Left out for lying outside any class folder: {count(loose, 'scan')}."
-    labels_of = defaultdict(set)
-    for case in cases:
-        labels_of[case.label].add(case.patient or case.path)
-    for label, patients in labels_of.items():
-        if label and len(patients) < 5:
-            yield f"The class {label!r} has only {count(len(patients), 'patient')}."
+    yield from _too_few(cohort)
+
+
+def _too_few(cohort: Cohort) -> Iterator[str]:
+    unit, people = "patient" if cohort.patient_origin else "image", defaultdict(set)
+    for case in cohort.cases:
+        people[case.label].add(case.patient or case.path)
+    common = [label for label in people if len(people[label]) >= DEFAULT_FOLDS]
+    for label in (label for label in people if label not in common):
+        subject = f"The class {label!r}" if label else "The cohort"
+        guesses = (
+            f" Is it {name!r}, misspelt?" for name in get_close_matches(label, common, 1, 0.8)
+        )
+        yield (
+            f"{subject} has only {count(len(people[label]), unit)}, too few for {DEFAULT_FOLDS} "
+            f"folds.{''.join(guesses)}"
+        )
 
 
 def _tally(names: Iterable[str]) -> dict[str, int]:

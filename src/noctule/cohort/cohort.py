@@ -14,7 +14,7 @@ from noctule.cohort.copies import components, equal_pairs, find_copies
 from noctule.cohort.folders import folder_cases
 from noctule.cohort.patients import dicom_ids, find_patients, groups_scans
 from noctule.cohort.profiles import Profile, profile_case
-from noctule.cohort.sheets import open_sheet, require_sheet, sheet_cases
+from noctule.cohort.sheets import Sheet, open_sheet, require_sheet, sheet_cases
 from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.errors import InputError, count, listing
@@ -33,6 +33,7 @@ class Cohort:
     Attributes:
         profiles: one for each case.
         copies: the rows of each set of copies.
+        origin: the sheet and its columns that were used, or "class folders".
         patient_origin: where the patients' names came from, in words; empty if from nowhere.
         unreadable: a message for each case that is left out because it cannot be read.
         passed_over: how many files of each kind were not taken as cases.
@@ -41,6 +42,7 @@ class Cohort:
     cases: Sequence[Case]
     profiles: Sequence[Profile]
     copies: Sequence[Sequence[int]]
+    origin: str
     patient_origin: str
     unreadable: Sequence[str]
     passed_over: Mapping[str, int]
@@ -87,7 +89,9 @@ class Cohort:
 def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> Cohort:
     """Read a label sheet, a folder that holds one, or a folder of class folders."""
     require_layout(layout)
-    listed, passed_over = _list_cases(Path(data).expanduser(), layout)
+    found = _find_cases(Path(data).expanduser(), layout)
+    listed, passed_over = (sheet_cases(found), Counter()) if isinstance(found, Sheet) else found
+    origin = found.summary() if isinstance(found, Sheet) else "class folders"
     workers = reading_workers([case.source for case in listed])
     # Small files go in batches: handing each to a thread would cost as much as reading it.
     work = batches(listed, min(32, len(listed) // 64 + 1))
@@ -104,18 +108,20 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
             cases.append(case)
             profiles.append(result)
     tags = [profile.tags for profile in profiles]
-    patients, origin = find_patients(cases, tags, layout.get("patient_pattern"))
+    patients, patient_origin = find_patients(cases, tags, layout.get("patient_pattern"))
     labels = one_spelling([case.label for case in cases])
     cases = [
         replace(case, label=label, patient=patient)
         for case, label, patient in zip(cases, labels, patients, strict=True)
     ]
-    return Cohort(cases, profiles, find_copies(profiles, patients), origin, unreadable, passed_over)
+    copies = find_copies(profiles, patients)
+    return Cohort(cases, profiles, copies, origin, patient_origin, unreadable, passed_over)
 
 
-def _list_cases(data: Path, layout: Layout) -> tuple[list[Case], Counter[str]]:
+def _find_cases(data: Path, layout: Layout) -> Sheet | tuple[list[Case], Counter[str]]:
+    """The sheet that is meant, or else what `folder_cases` gives."""
     if data.is_file():
-        return sheet_cases(require_sheet(data, layout)), Counter()
+        return require_sheet(data, layout)
     if not data.is_dir():
         raise InputError(f"{data} does not exist. Give a label sheet or a folder of scans.")
     files = [
@@ -134,7 +140,7 @@ def _list_cases(data: Path, layout: Layout) -> tuple[list[Case], Counter[str]]:
         raise InputError(f"{data} holds several sheets: {names}. Give the path of the one to use.")
     # A sheet that knows the patients must not be passed over, even if it lacks labels.
     if meant := labelled or [sheet for sheet in sheets if named or "patient" in sheet.columns]:
-        return sheet_cases(meant[0]), Counter()
+        return meant[0]
     try:
         cases, passed_over = folder_cases(data)
     except InputError:
@@ -143,5 +149,5 @@ def _list_cases(data: Path, layout: Layout) -> tuple[list[Case], Counter[str]]:
         cases, passed_over = [], Counter()
     labels = {heading_key(case.label) for case in cases}
     if files and (len(labels) < 2 or labels & NOT_CLASSES):
-        return sheet_cases(require_sheet(files[0], layout)), Counter()  # says what it lacks
+        return require_sheet(files[0], layout)  # reading it will say what it lacks
     return cases, passed_over

@@ -33,6 +33,11 @@ class Sheet:
         """Whether it has labels or masks."""
         return "label" in self.columns or "mask" in self.columns
 
+    def summary(self) -> str:
+        """Its name, and the heading that was taken for each role."""
+        roles = (f"{role}: {self.header[self.columns[role]]!r}" for role in self.columns)
+        return f"{self.path.name} ({', '.join(roles)})"
+
 
 def open_sheet(path: Path, layout: Layout) -> Sheet | None:
     """The table in a file, or None if no row of it names a column of paths."""

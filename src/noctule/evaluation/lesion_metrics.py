@@ -102,7 +102,7 @@ class ScoredScans:
             "sensitivity": ratio(hits, marked),
             "precision": ratio(hits, hits + false + wrong),
             "f1": ratio(2 * hits, hits + false + wrong + marked),
-            "false_positives_per_scan": false / count,
+            "false_positives_per_scan": (false + wrong) / count,
             "count_error": total([abs(s.detected.sum() - s.lesions) for s in scans]) / count,
             "dice": ratio(total([s.dice for s in scans]), total([s.lesions > 0 for s in scans])),
             "volume_error_mm3": total([abs(s.volume - s.true_volume) for s in scans]) / count,

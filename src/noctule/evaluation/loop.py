@@ -43,6 +43,8 @@ def run_folds(
     def elsewhere(index: int) -> Bundle:
         return task(plan[index], lambda share: None, None)
 
+    if any(done):
+        progress(f"Resuming: {sum(done):.0f} of {len(plan)} fits were already finished.", 0, 0)
     progress("Training", sum(done), len(plan))
     pending = [index for index, file in enumerate(files) if not file.exists()]
     if remote:

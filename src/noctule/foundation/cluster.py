@@ -106,8 +106,8 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         client = Client(address, timeout=PATIENCE, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(
-            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give "
-            "the address that it prints, such as tcp://127.0.0.1:8786."
+            f"No Dask scheduler answers at {address}. Give the address that yours printed. "
+            "`dask scheduler --host 127.0.0.1` starts one for this computer alone."
         ) from None
     with client:
         try:

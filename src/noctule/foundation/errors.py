@@ -16,8 +16,10 @@ def listing(heading: str, items: Iterable[str]) -> InputError:
 def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
     """An error for a name that is not among those allowed, with the likely one."""
     names = list(allowed)
-    close = get_close_matches(value, names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    # A setting goes by the end of its dotted key as well.
+    spellings = {name.rpartition(".")[2]: name for name in names} | {name: name for name in names}
+    close = get_close_matches(value, spellings, n=1)
+    hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
     return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
 
 

@@ -44,7 +44,10 @@ def cohort_tables(audit: Mapping[str, Any]) -> Iterator[Table]:
         for name in ("formats", "sizes", "spacings", "splits", "passed_over")
         if audit[name] and list(audit[name]) != ["train"]
     ]
-    yield Table("Files", ["", "Found (count)"], facts)
+    if lesions := audit["lesions"]:
+        marked = count(lesions["marked"], "lesion")
+        facts.append(["Masks", f"{marked} in all; {count(lesions['empty'], 'empty mask')}"])
+    yield Table("Files", ["", "Found (count)"], facts, f"Read from {audit['read_from']}.")
 
 
 def audit_pictures(cohort: Cohort, audit: Mapping[str, Any]) -> Iterator[Block]:

@@ -55,12 +55,12 @@ def doubts(metrics: Metrics) -> Iterator[str]:
         )
     if (kept := section["candidate_sensitivity"]["value"]) is not None and kept < 0.8:
         yield (
-            f"The candidate stage kept only {kept:.0%} of the lesions. Check the settings "
-            "`polarity` and the recipe."
+            f"The candidate stage kept only {kept:.0%} of the lesions. Check the setting "
+            "'polarity' and the recipe."
         )
     if section["precision"]["value"] is None:
         yield (
-            "Nothing was detected. The column `stages` in predictions.csv says how many "
+            "Nothing was detected. The column 'stages' in predictions.csv says how many "
             "candidates each stage left."
         )
 

@@ -26,10 +26,8 @@ def summary_page(metrics: Mapping[str, Any]) -> Page:
     writer, audit = WRITERS[metrics["task"]], metrics["audit"]
     doubts = [*metrics["notices"], *writer.doubts(metrics), *audit_doubts(audit)]
     if audit["patients"] < FEW_PATIENTS:
-        doubts.append(
-            f"With only {count(audit['patients'], 'patient')}, read the intervals rather than the "
-            "figures."
-        )
+        few = count(audit["patients"], "patient" if audit["patients_from"] else "image")
+        doubts.append(f"With only {few}, read the intervals rather than the figures.")
     if len(doubts) > MOST_DOUBTS:
         doubts[MOST_DOUBTS:] = [
             f"metrics.json lists {len(doubts) - MOST_DOUBTS} more, under audit."

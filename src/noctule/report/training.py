@@ -33,7 +33,8 @@ def training_blocks(metrics: Mapping[str, Any]) -> Iterator[Block]:
             ["Search", "Cost at the start", "At the end", "Gain"],
             rows,
             "Means of all fits, on training patients: the gain on new ones is smaller, or none. "
-            "`noctule compare --controls` measures that.",
+            "A comparison with --controls measures that.",
         )
     for table in fits[0].get("tables", []) if fits else []:
-        yield Table(table["title"], table["header"], table["rows"], "Of the final model.")
+        note = f"Of the final model. {table.get('note', '')}".strip()
+        yield Table(table["title"], table["header"], table["rows"], note)

@@ -18,6 +18,7 @@ from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights, WeightsIdentity
 from noctule.recipes.catalogue import build_recipe
 from noctule.recipes.recipe import Recipe
+from noctule.runs.folder import UNFINISHED
 from noctule.studies.kinds import make_predictor
 from noctule.studies.study import Row
 
@@ -86,6 +87,10 @@ def load(path: PathLike | Model) -> Model:
         return path
     file = Path(path).expanduser()
     file = file / MODEL_FILE if file.is_dir() else file
+    if not file.is_file() and (file.parent / UNFINISHED).is_dir():
+        raise InputError(
+            f"{file.parent} holds unfinished work. Run the same `noctule train` again to resume it."
+        )
     if not file.is_file():
         raise InputError(
             f"There is no model at {file}. Give the folder that `noctule train` finished."

@@ -1,5 +1,6 @@
 """What `predict` returns."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,13 @@ class Predicted:
             for row in done[:SHOWN_ROWS]
         ]
         note = f"The first {SHOWN_ROWS} of {len(done):,}." * (len(done) > SHOWN_ROWS)
-        doubts = [f"{row['path']}: {row['error']}" for row in self.failed]
+        paths = defaultdict(list)
+        for row in self.failed:
+            paths[row["error"]].append(row["path"])
+        doubts = [
+            f"{first}{f' and {len(others):,} more' * bool(others)}: {reason}"
+            for reason, (first, *others) in paths.items()
+        ]
         if unfamiliar := sum(row.get("unfamiliar", 0) for row in done):
             doubts.append(
                 f"Unlike anything in training, so not to be trusted: {unfamiliar:,} of the scans "

@@ -67,8 +67,8 @@ def train(
         if chosen is None:
             name, settings, notices = choose_recipe(cohort, design.folding)
             chosen = load_recipe(name, settings, set)
-            for notice in notices:
-                progress(notice, 0, 0)
+            if notices:
+                progress(f"Recipe: {name}", 0, 0)
         experiment = Experiment(chosen, cohort, design, device, cluster)
         about = design.about("train", data, title, out=out, recipe=recipe, set=set, **layout)
         with folder.writing(experiment.identity()) as staged:

@@ -22,6 +22,10 @@ from noctule.recipes.training import Training, stacked
 
 # Where the search starts: each block's share of the kernel.
 START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
+LEGEND = (
+    "Each block of features has a weight. Layout, spread and peaks pool the whole image; readers, "
+    "detected and evidence come from the attention heads. The ridge is the penalty."
+)
 
 
 class Default(LabelRecipe):
@@ -106,7 +110,7 @@ class Default(LabelRecipe):
             return f"{kind}, {self.backbones[int(number)].name}"
 
         rows = [[title(name), f"{value:.3g}"] for name, value in values.items()]
-        return {"title": "Tuned kernel", "header": ["Block", "Weight"], "rows": rows}
+        return {"title": "Tuned kernel", "header": ["", "Value"], "rows": rows, "note": LEGEND}
 
 
 def _training_blocks(

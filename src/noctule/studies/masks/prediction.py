@@ -103,6 +103,7 @@ class LesionPredictor(Predictor):
         try:
             scan, frame = open_frame(case, in_pixels=self.facts["in_pixels"])
             require_dimensions(case, scan.pixels.ndim, self.facts["trained_on"])
+            _require_no_mask(case, scan)
         except UnreadableError as error:
             return failure(case, error)
         region = None
@@ -122,6 +123,15 @@ def require_dimensions(case: Case, dimensions: int, trained_on: Sequence[int]) -
     if dimensions not in trained_on:
         found, wanted = ("2D image", "volumes") if dimensions == 2 else ("volume", "2D images")
         raise UnreadableError(case.source.path, f"it is a {found}, and the model takes {wanted}")
+
+
+def _require_no_mask(case: Case, scan: Scan) -> None:
+    """Masks lie beside their scans, and one given by mistake would pass as free of lesions."""
+    marked = scan.pixels[scan.pixels != 0]
+    is_sparse = 0 < len(marked) < scan.pixels.size / 10
+    if is_sparse and marked[0] in (1, 255) and (marked == marked[0]).all():
+        reason = f"it holds only 0 and {marked[0]:g}, so it is a mask. Give its scan instead"
+        raise UnreadableError(case.source.path, reason)
 
 
 def _parse_box(region: str) -> list[slice]:
