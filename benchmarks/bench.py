@@ -97,12 +97,13 @@ def table(header, rows):
     """Print each row as it comes."""
     print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for row in rows:
-        print(
-            "| "
-            + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-            + " |",
-            flush=True,
-        )
+        print(f"| {' | '.join(map(_cell, row))} |", flush=True)
+
+
+def _cell(value):
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def score(metrics, key="balanced_accuracy", form="{:.1%}", section="cross_validation"):

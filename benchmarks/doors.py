@@ -38,7 +38,8 @@ HEADER = ["Job", "Command, s", "Python, s", "Peer, s", "Peer / Python"]
 
 def doors(bench):
     """Seconds for each job as a whole process, and in a Python that has the libraries loaded."""
-    noctule.demo(bench.scratch / "warm-up")
+    phantoms = write_phantoms(bench.scratch / "warm-up", 6)
+    noctule.train(phantoms, phantoms.parent / "run", folds=2)
     for size, (images, volumes, shape) in SIZES.items():
         print(f"\n{size}: {images} images, {volumes} volumes, {shape[0]:,} x {shape[1]} values")
         table(HEADER, _Jobs(bench, bench.scratch / size).rows(images, volumes))

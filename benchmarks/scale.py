@@ -44,32 +44,24 @@ def reading(bench):
 
 
 def volumes(bench):
-    """100 head phantoms of 160 x 128 x 72; half have one lesion of 5 mm radius."""
-    random, rows = np.random.default_rng(0), []
-    for patient in range(100):
+    """Classifying head phantoms of 160 x 128 x 72; half have one lesion of 5 mm radius."""
+    random, rows, affine = np.random.default_rng(0), [], np.diag([1.4, 1.4, 2.2, 1])
+    for patient in range(300):
         values, deep = head((160, 128, 72), random)
         if patient % 2:
             values += 0.3 * np.exp(-(lesion(deep, 3, random) ** 4))
         values += 0.02 * random.standard_normal(values.shape, np.float32)
-        rows.append(
-            {"path": bench.scratch / f"{patient}.nii", "label": patient % 2, "patient": patient}
-        )
-        nibabel.save(
-            nibabel.Nifti1Image((1000 * abs(values)).astype(np.int16), np.diag([1.4, 1.4, 2.2, 1])),
-            rows[-1]["path"],
-        )
-    seconds, peak = bench.command(
-        "train",
-        bench.sheet("volumes", rows),
-        "--out",
-        bench.work / "volumes",
-        "--overwrite",
-        cold=True,
-    )
-    table(
-        ["Minutes", "Peak GB", "Balanced accuracy"],
-        [[seconds / 60, peak, score(bench.run("train", "volumes"))]],
-    )
+        file = bench.scratch / f"{patient}.nii"
+        nibabel.save(nibabel.Nifti1Image((1000 * abs(values)).astype(np.int16), affine), file)
+        rows.append({"path": file, "label": patient % 2, "patient": patient})
+
+    def row(count):
+        name = f"volumes-{count}"
+        arguments = (bench.sheet(name, rows[:count]), "--out", bench.work / name, "--overwrite")
+        measured = bench.command("train", *arguments, cold=True)
+        return [count, *measured, score(bench.run("train", name))]
+
+    table(["Volumes", "train, s", "Peak GB", "Balanced accuracy"], map(row, (30, 300)))
 
 
 def growth(bench):
