@@ -74,8 +74,9 @@ class OutputFolder:
     @contextmanager
     def writing(self, identity: str) -> Iterator[Path]:
         """Yield the folder to write results in, and publish them if all goes well."""
-        self.require_free(identity)
+        self.require_free()
         with self._alone():
+            self.require_free(identity)
             stale = self.staged if self._unfinished() == identity else self.work
             shutil.rmtree(stale, ignore_errors=True)
             write_whole(self.work / "identity", identity)

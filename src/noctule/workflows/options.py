@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
+from noctule.cohort.audit import DEFAULT_FOLDS
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.settings import Settings
 
@@ -16,7 +17,7 @@ from noctule.foundation.settings import Settings
 class Design(Settings):
     """How a recipe is validated."""
 
-    folds: int = Field(5, ge=2)
+    folds: int = Field(DEFAULT_FOLDS, ge=2)
     repeats: int = Field(1, ge=1, le=100)
     split_by: str | None = None
     positive: str | None = None
