@@ -70,7 +70,8 @@ class Frame:
         steps = np.ceil(reach / self.spacing).astype(int)
         ends = np.maximum(point - steps, 0), np.minimum(point + steps + 1, self.values.shape)
         box = tuple(map(slice, *ends))
-        return box, [(np.ogrid[box][axis] - point[axis]) * self.spacing[axis] for axis in range(3)]
+        axes = zip(np.ogrid[box], point, self.spacing, strict=True)
+        return box, [(indices - centre) * step for indices, centre, step in axes]
 
     def with_values(self, values: Tensor) -> "Frame":
         """The same head with slightly other values."""

@@ -127,9 +127,10 @@ def require_dimensions(case: Case, dimensions: int, trained_on: Sequence[int]) -
 
 def _require_no_mask(case: Case, scan: Scan) -> None:
     """Masks lie beside their scans, and one given by mistake would pass as free of lesions."""
+    if not 0 < np.count_nonzero(scan.pixels) < scan.pixels.size / 10:
+        return
     marked = scan.pixels[scan.pixels != 0]
-    is_sparse = 0 < len(marked) < scan.pixels.size / 10
-    if is_sparse and marked[0] in (1, 255) and (marked == marked[0]).all():
+    if marked[0] in (1, 255) and (marked == marked[0]).all():
         reason = f"it holds only 0 and {marked[0]:g}, so it is a mask. Give its scan instead"
         raise UnreadableError(case.source.path, reason)
 

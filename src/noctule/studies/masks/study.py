@@ -45,9 +45,6 @@ class LesionStudy(Study):
     in_pixels: bool
     described: list[Features] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.recipe.find_weights(self.runtime)
-
     def strata(self, folds: int | None) -> Array:
         return lesion_strata(self.cohort)
 
