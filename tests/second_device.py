@@ -68,4 +68,4 @@ def install():
         library.impl(operation, create(operation))
     library.impl(aten._copy_from.default, lambda source, into, _=False: into.held.copy_(source))
     real = hardware.Hardware
-    hardware.Hardware = lambda device, dtype: real(DEVICE, dtype)
+    hardware.Hardware = lambda device, *rest: real(DEVICE, *rest)

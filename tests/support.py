@@ -137,7 +137,7 @@ def save_dicom(path, pixels, photometric="MONOCHROME2", **tags):
     return path
 
 
-def save_series(folder, volume, heights=None, prefix="", **tags):
+def save_series(folder, volume, heights=None, prefix="", numbered=False, **tags):
     """The slices of a (row, column, slice) volume, under names that give no clue to their order."""
     tags = {
         "SeriesInstanceUID": generate_uid(),
@@ -152,6 +152,33 @@ def save_series(folder, volume, heights=None, prefix="", **tags):
             folder / f"{prefix}IM{names[index]}",
             volume[:, :, index],
             ImagePositionPatient=[10, 20, height],
+            InstanceNumber=index + 1 if numbered else None,
             **tags,
         )
     return folder
+
+
+def dicom_item(**tags):
+    item = pydicom.Dataset()
+    item.update(tags)
+    return item
+
+
+def save_segmentation(path, series, segments, kind="BINARY"):
+    """A DICOM SEG of boolean (row, column, slice) masks by name, without its empty frames."""
+    from highdicom import UID, seg
+    from pydicom.sr.codedict import codes
+
+    blank = ("PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime")
+    slices = sorted(map(pydicom.dcmread, series.iterdir()), key=lambda s: s.ImagePositionPatient[2])
+    for each in slices:
+        each.update(dict.fromkeys((*blank, "AccessionNumber", "PatientID"), ""))
+        each.update({"StudyInstanceUID": "1.2", "SliceThickness": each.get("SliceThickness", 2)})
+    lesion = codes.SCT.Lesion
+    described = [
+        seg.SegmentDescription(number, name, lesion, lesion, "MANUAL")
+        for number, name in enumerate(segments, 1)
+    ]
+    frames = np.moveaxis(np.stack(list(segments.values()), axis=-1), 2, 0).astype(np.uint8)
+    seg.Segmentation(slices, frames, kind, described, UID(), 9, UID(), 1, *"xx11").save_as(path)
+    return path

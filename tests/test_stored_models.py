@@ -1,10 +1,12 @@
 """Models of every format open, and give the answers that they gave when they were made.
 
-Run this file as a script to store the current format's models. They learn from synthetic scans.
+Run this file as a script, with recipes' names, to store models of the current format. They learn
+from synthetic scans.
 """
 
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,8 @@ from support import BRIEF, BRIEF_FINDERS, write_squares
 
 import noctule
 from noctule.cohort.phantoms import write_lesions
-from noctule.runs.model import FORMAT_VERSION, MODEL_FILE
+from noctule.runs.folder import MODEL_FILE
+from noctule.runs.model import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
 
@@ -30,13 +33,22 @@ def test_a_stored_model_answers_as_it_did(model):
     assert answer(model) == pytest.approx(expected, rel=0.02, abs=0.005)
 
 
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_a_stored_model_knows_its_training_scans_also_when_saved_again(folder, tmp_path):
+    noctule.load(folder / "default.safetensors").save(tmp_path / "again")
+    data = write_squares(tmp_path / "data", 12)  # the first 8 patients were trained on
+    metrics = noctule.evaluate(tmp_path / "again", data, tmp_path / "out").metrics
+    assert metrics["left_out"] == [f"images/{number}.png" for number in range(16)]
+    assert ("format 1" in " ".join(metrics["notices"])) == (folder.name == "format-1")
+
+
 def test_every_format_has_stored_models():
     assert {file.parent.name for file in STORED.glob("*/default.safetensors")} == {
         f"format-{number}" for number in range(1, FORMAT_VERSION + 1)
     }
 
 
-def store(folder, work):
+def store(folder, work, names):
     exact = {"precision": "float32"}
     recipes = {
         "default": exact | {"size": 56},
@@ -47,6 +59,7 @@ def store(folder, work):
         **BRIEF_FINDERS,
         "vgg-elm-gba": BRIEF_FINDERS["vgg-elm-gba"] | exact,
     }
+    recipes = {name: recipes[name] for name in names or recipes}
     images = write_squares(work / "images", 8)
     volumes = write_lesions(work / "volumes", 6, radii=(2, 4))
     write_squares(work / "new", 2, seed=1)
@@ -64,4 +77,4 @@ def store(folder, work):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        store(STORED / f"format-{FORMAT_VERSION}", Path(scratch))
+        store(STORED / f"format-{FORMAT_VERSION}", Path(scratch), sys.argv[1:])

@@ -9,8 +9,8 @@ from support import save, save_dicom, texture, write_sheet
 
 import noctule
 from noctule.cohort.cohort import load_cohort
-from noctule.cohort.copies import components
-from noctule.cohort.fingerprints import fingerprint, recognise
+from noctule.cohort.copies.fingerprints import fingerprint, recognise
+from noctule.cohort.linking import Sets
 from noctule.cohort.phantoms import head
 
 
@@ -52,7 +52,7 @@ def test_fingerprints_recognise_the_same_copies(copied):
     ]
 
 
-def test_one_outline_with_other_noise_or_another_finding_is_no_copy(tmp_path):
+def test_one_outline_with_other_noise_is_no_copy_but_a_picture_with_a_mark_burnt_in_is(tmp_path):
     disc = 150.0 * (np.hypot(*np.ogrid[-48:48, -48:48]) < 40) + 40
     for seed in range(6):
         noise = np.random.default_rng(seed).normal(0, 6, disc.shape)
@@ -61,7 +61,7 @@ def test_one_outline_with_other_noise_or_another_finding_is_no_copy(tmp_path):
     marked[60:68, 50:58] = 255
     save(tmp_path / "b/plain.png", phantom(0))
     save(tmp_path / "b/marked.png", marked)
-    assert noctule.check(tmp_path).duplicates == []
+    assert noctule.check(tmp_path).duplicates == [["b/marked.png", "b/plain.png"]]
 
 
 def test_copies_join_patients_but_blank_slices_do_not(tmp_path):
@@ -80,7 +80,7 @@ def test_copies_join_patients_but_blank_slices_do_not(tmp_path):
 def test_components_agree_with_scipy(links):
     graph = coo_array((np.ones(len(links)), tuple(zip(*links, strict=True))), shape=(12, 12))
     np.testing.assert_array_equal(
-        components(12, links), connected_components(graph, directed=False)[1]
+        Sets(12, links).numbers(), connected_components(graph, directed=False)[1]
     )
 
 

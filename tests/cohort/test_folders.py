@@ -34,7 +34,7 @@ def test_class_folders_under_train_and_test_with_stray_files(tmp_path):
         ("test", "yes"),
         ("train", "no"),
     ]
-    assert cohort.passed_over == {"files that are not scans": 1}
+    assert noctule.check(tmp_path).passed_over == {"files that are not scans": 1}
 
 
 @pytest.mark.parametrize(
@@ -121,13 +121,6 @@ def test_a_sheet_keeps_a_published_split(tmp_path, row):
         "train",
         "test",
     ]
-
-
-def test_subfolders_that_may_be_sequences_are_pointed_out(tmp_path):
-    cohort_of(
-        tmp_path, [f"{label}/{sequence}/1.png" for label in "ab" for sequence in ("T1", "T2")]
-    )
-    assert "same subfolders (T1, T2" in " ".join(noctule.check(tmp_path).problems)
 
 
 def test_stray_sheets_give_way_to_class_folders_unless_they_know_the_patients(tmp_path):

@@ -25,7 +25,7 @@ def folder(tmp_path):
 def read(folder, content, **layout):
     (folder / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     cohort = load_cohort(folder, layout)
-    cohort.require_readable()
+    cohort.require_usable()
     return [
         [
             case.source.path.relative_to(folder).as_posix(),
@@ -138,3 +138,33 @@ def test_a_sheet_past_the_limit_is_refused(folder, monkeypatch):
     monkeypatch.setattr(tables, "MOST_ROWS", 2)
     with pytest.raises(InputError, match="more than 2 rows"):
         read(folder, CLEAN)
+
+
+@pytest.mark.parametrize("content", ["path" + "," * 200, "path" + ",x" * 30 + "\na" * 9])
+def test_the_cell_limit_holds_for_text_files(folder, monkeypatch, content):
+    monkeypatch.setattr(tables, "MOST_CELLS", 100)
+    with pytest.raises(InputError, match="more than 100 cells"):
+        read(folder, content)
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_worksheet_is_ignored(folder, state):
+    book = openpyxl.Workbook()
+    for sheet, label in ((book.active, "old"), (book.create_sheet(), "new")):
+        sheet.append(["path", "label"])
+        sheet.append(["images/a.png", label])
+    book.worksheets[0].sheet_state, book.active = state, 1
+    book.save(folder / "cohort.xlsx")
+    assert load_cohort(folder, {}).classes == ("new",)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])
+def test_an_assumed_encoding_is_named_and_can_be_given(folder, encoding):
+    text = CLEAN.replace("bösartig", "良性").replace("Müller", "3")
+    assert read(folder, text.encode(encoding), encoding=encoding)[1][1] == "良性"
+    assert "labels.csv is not Unicode, and was assumed" in " ".join(noctule.check(folder).problems)
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(InputError, match=f"cannot be read with --encoding {wrong}"):
+            noctule.check(folder, encoding=wrong)
+    read(folder, text)
+    assert "Unicode" not in " ".join(noctule.check(folder).problems)

@@ -10,7 +10,7 @@ from noctule.features.descriptors.clustering import spatial_fuzzy_c_means
 from noctule.features.descriptors.fractal import box_dimension, otsu_thresholds, sfta
 from noctule.features.descriptors.moments import orders, pseudo_zernike, radial_polynomial
 from noctule.features.descriptors.retinex import FLOOR, multiscale_retinex
-from noctule.scans.masks import borders
+from noctule.scans.masks.lesions import borders
 
 
 def test_radial_polynomials_are_the_known_ones_and_orthogonal():

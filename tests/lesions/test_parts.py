@@ -50,6 +50,7 @@ def test_metrics_of_a_worked_example():
             lesions,
             *volumes,
             None,
+            1.0,
         )
 
     # The second hit on lesion 1 is ignored, and lesion 2 is found only below the threshold.

@@ -29,6 +29,7 @@ SHIPPED = {
 }
 REFUSED = {
     "damaged": {"JPEG2000-embedded-sequence-delimiter.dcm", "badVR.dcm"},
+    "mosaic that was resized": {"0.dcm", "1.dcm"},
     "header lacks": {"meta_missing_tsyntax.dcm", "nested_priv_SQ.dcm"},
     "cut short": {"MR_truncated.dcm", "emri_small_jpeg_2k_lossless_too_short.dcm"},
 }
@@ -55,10 +56,12 @@ def test_look_up_tables(tmp_path, sequence):
 @pytest.mark.parametrize("syntax", [RLELossless, JPEGLSLossless, JPEG2000Lossless, JPEGLosslessSV1])
 def test_lossless_compression(tmp_path, syntax):
     dataset = pydicom.dcmread(save_dicom(tmp_path / "a", PIXELS))
-    if syntax == JPEGLosslessSV1:
-        dataset.PixelData = encapsulate(
-            [imagecodecs.jpeg8_encode(PIXELS, lossless=True, bitspersample=16)]
-        )
+    encoded = {
+        JPEGLosslessSV1: imagecodecs.jpeg8_encode(PIXELS, lossless=True, bitspersample=16),
+        JPEGLSLossless: imagecodecs.jpegls_encode(PIXELS),
+    }
+    if syntax in encoded:
+        dataset.PixelData = encapsulate([encoded[syntax]])
         dataset["PixelData"].VR, dataset.file_meta.TransferSyntaxUID = "OB", syntax
     else:
         dataset.compress(syntax)
@@ -79,7 +82,9 @@ def test_a_series_is_ordered_by_position_and_placed_in_ras(tmp_path):
     scan = read_scan(tmp_path)
     np.testing.assert_array_equal(scan.pixels, VOLUME)
     np.testing.assert_allclose(scan.affine @ [2, 5, 3, 1], [-(10 + 5 * 0.8), -(20 + 2 * 0.5), 6, 1])
-    assert find_scans(tmp_path).passed_over == {"DICOM objects that are not images": 1}
+    assert find_scans(tmp_path).passed_over == {
+        "DICOM objects that are not images": [tmp_path / "report"]
+    }
 
 
 def test_series_in_one_folder_are_told_apart(tmp_path):
@@ -128,6 +133,9 @@ def test_a_huge_header_is_refused(tmp_path):
         ("SC_rgb.dcm", "SC_rgb_jpeg_gdcm.dcm"),
         ("RG3_UNCR.dcm", "RG3_J2KR.dcm"),
         ("color-pl.dcm", "color-px.dcm"),
+        ("MR_small.dcm", "MR_small_jpeg_ls_lossless.dcm"),
+        ("emri_small.dcm", "emri_small_jpeg_ls_lossless.dcm"),
+        ("SC_rgb_jls_lossy_line.dcm", "SC_rgb_jls_lossy_sample.dcm"),
     ],
 )
 def test_shipped_twins_agree(one, other):
@@ -138,7 +146,7 @@ def test_shipped_twins_agree(one, other):
 
 @pytest.mark.parametrize("name", sorted(SHIPPED))
 def test_every_shipped_file_reads_right_or_is_refused_for_a_true_reason(name):
-    from noctule.scans.dicom import open_dataset
+    from noctule.scans.dicom.headers import open_dataset
 
     reason = next((reason for reason, names in REFUSED.items() if name in names), None)
     if reason is None and "PixelData" not in (dataset := open_dataset(SHIPPED[name])):
@@ -148,6 +156,17 @@ def test_every_shipped_file_reads_right_or_is_refused_for_a_true_reason(name):
             read_scan(SHIPPED[name])
         return
     expected, scan = dataset.pixel_array, read_scan(SHIPPED[name])
+    if "MOSAIC" in dataset.get("ImageType", ""):
+        from nibabel.nicom.dicomwrappers import wrapper_from_data
+
+        mosaic = wrapper_from_data(dataset)
+        step = 1 if scan.affine[:3, 2] @ ([-1, -1, 1] * mosaic.affine[:3, 2]) > 0 else -1
+        np.testing.assert_array_equal(scan.pixels, mosaic.get_data()[:, :, ::step])
+        first = mosaic.affine @ [0, 0, (mosaic.n_mosaic - 1) * (step < 0), 1]
+        np.testing.assert_allclose(scan.affine[:, 3], first * [-1, -1, 1, 1], atol=1e-3)
+        return
+    if (padding := expected == dataset.get("PixelPaddingValue")).any():
+        expected = np.where(padding, expected[~padding].min(), expected)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         if not dataset.file_meta.TransferSyntaxUID.is_little_endian:
             test_shipped_twins_agree(name, name.replace("_expb", "").replace("_big", ""))

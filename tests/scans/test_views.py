@@ -47,7 +47,11 @@ def test_a_blank_image_is_black():
 
 
 def test_ct_is_windowed_and_never_stretched():
-    settings = {"tags": {"Modality": "CT"}, "ct_window": [40, 80], "trim": False}
+    settings = {
+        "tags": {"Modality": "CT", "units": "Hounsfield"},
+        "ct_window": [40, 80],
+        "trim": False,
+    }
     assert np.unique(view(np.full((30, 30), 20), **settings)) == [64]
     assert np.unique(view(np.full((30, 30), 60), **settings)) == [191]
 

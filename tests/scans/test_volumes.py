@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from support import save, save_nifti, texture
 
 from noctule import InputError, Scan, read_scan
-from noctule.scans.masks import read_mask
+from noctule.scans.masks.reading import read_mask
 from noctule.scans.orientation import upright
 
 VALUES = texture(0, (20, 24, 16)).astype(np.float32)
@@ -70,7 +70,7 @@ def test_masks_are_matched_in_world_space(tmp_path_factory, turn):
     mask, path = (VALUES > 130).astype(np.uint8), tmp_path_factory.mktemp("mask") / "mask.nii"
     nibabel.save(turned(mask, turn).slicer[:], path)
     np.testing.assert_array_equal(
-        read_mask(path, Scan(VALUES, AFFINE + np.diag([1e-4, 0, 0, 0]))), mask
+        read_mask(path, Scan(VALUES, AFFINE + np.diag([1e-4, 0, 0, 0]))).inside, mask
     )
 
 
@@ -78,7 +78,9 @@ def test_a_cropped_mask_is_placed_and_a_distant_one_refused(tmp_path):
     mask = np.zeros(VALUES.shape, np.uint8)
     mask[5:8, 6:9, 7] = 1
     nibabel.save(nibabel.Nifti1Image(mask, AFFINE).slicer[4:10, 4:10, 5:9], tmp_path / "crop.nii")
-    np.testing.assert_array_equal(read_mask(tmp_path / "crop.nii", Scan(VALUES, AFFINE)), mask)
+    np.testing.assert_array_equal(
+        read_mask(tmp_path / "crop.nii", Scan(VALUES, AFFINE)).inside, mask
+    )
     away = AFFINE + np.outer([500, 0, 0, 0], [0, 0, 0, 1])
     with pytest.raises(InputError, match="does not overlap"):
         read_mask(save_nifti(tmp_path / "away.nii", mask, away), Scan(VALUES, AFFINE))
@@ -86,7 +88,10 @@ def test_a_cropped_mask_is_placed_and_a_distant_one_refused(tmp_path):
 
 def test_a_picture_mask_must_have_its_image_size(tmp_path):
     with pytest.raises(InputError, match="same size"):
-        read_mask(save(tmp_path / "mask.png", texture(0)), Scan(VALUES[:, :, 0]))
+        read_mask(
+            save(tmp_path / "mask.png", 255 * (texture(0) > 130).astype(np.uint8)),
+            Scan(VALUES[:, :, 0]),
+        )
 
 
 def test_a_mask_that_lost_its_header_is_refused(tmp_path):
@@ -106,8 +111,8 @@ def test_picture_masks_as_tools_save_them(tmp_path):
         "c.jpg": disc * np.uint8(255),
         "d.png": disc * np.uint8(1),
     }.items():
-        assert (read_mask(save(tmp_path / name, pixels), image) != disc).sum() <= 4
+        assert (read_mask(save(tmp_path / name, pixels), image).inside != disc).sum() <= 4
     transparent = np.full((64, 64, 4), [255, 255, 255, 0], np.uint8)
-    assert not read_mask(save(tmp_path / "e.png", transparent), image).any()
+    assert not read_mask(save(tmp_path / "e.png", transparent), image).inside.any()
     with pytest.raises(InputError, match="background as 0"):
         read_mask(save(tmp_path / "f.png", ~disc * np.uint8(255)), image)

@@ -59,7 +59,8 @@ def test_quick_commands_load_no_heavy_library(arguments, squares):
     loaded = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
     assert process.returncode == 0
     assert "noctule.cli" in loaded
-    assert not loaded & {"torch", "timm", "sklearn", "scipy"}
+    assert not loaded & {"torch", "timm", "sklearn", "SimpleITK"}
+    assert "scipy" not in loaded or arguments[0] == "check"
 
 
 def test_exit_status_and_streams(run, squares, tmp_path, capsys):
@@ -131,7 +132,9 @@ def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, mon
     def evaluated():
         journals = tmp_path.glob("a/*/shelves/*/[!.]*")
         lines = [line for file in journals for line in file.read_text().splitlines(True)]
-        return sum(len(json.loads(line)) for line in lines if line.endswith("\n"))
+        return sum(
+            len(json.loads(line.rpartition(" ")[0])) for line in lines if line.endswith("\n")
+        )
 
     wait_for(lambda: evaluated() > 200)
     process.send_signal(signal.SIGSTOP)

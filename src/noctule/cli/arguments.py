@@ -9,6 +9,7 @@ from noctule.foundation.version import VERSION
 
 DATA = "a label sheet, a folder that holds one, or a folder of class folders"
 MODEL = "a run's folder, or its model file"
+ENCODING = "a sheet's encoding, such as gbk or shift_jis (default: detected)"
 COLUMNS = ("path", "label", "mask", "patient", "split")
 
 
@@ -73,13 +74,14 @@ def build_parser() -> ArgumentParser:
         "--pixel-mm",
         type=float,
         metavar="MM",
-        help="the pixel size of pictures, for a lesion finder",
+        help="for a lesion finder: the pixel size of scans whose files state none",
     )
     _running(predict, cluster=True)
     predict.add_argument("--path-column", metavar="NAME", help="a sheet's heading for the path")
     predict.add_argument(
         "--patient-column", metavar="NAME", help="a sheet's heading for the patient"
     )
+    predict.add_argument("--encoding", metavar="NAME", help=ENCODING)
 
     evaluate = command("evaluate", "Score a model on another cohort.", model=MODEL, data=DATA)
     _output(evaluate)
@@ -172,3 +174,4 @@ def _layout(parser: ArgumentParser) -> None:
         metavar="REGEX",
         help="take the patient from each path: its first group",
     )
+    group.add_argument("--encoding", metavar="NAME", help=ENCODING)

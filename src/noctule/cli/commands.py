@@ -27,6 +27,8 @@ def _report(workflow: str, options: dict[str, Any]) -> int:
     from noctule.report.pages import summary_page
 
     show(summary_page(result.metrics))
+    if origin := result.metrics["audit"]["patients_from"]:
+        print(printable(f"Patients were taken from {origin}."))
     print(f"Report: {printable(str(result.report))}")
     return 0
 

@@ -9,8 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from noctule.scans.finding import Source
-from noctule.scans.scan import Scan
+from noctule.scans.source import Source
 
 Split = Literal["train", "test", "extra"]
 
@@ -31,11 +30,15 @@ class Layout(TypedDict, total=False):
     patient_column: str | None
     split_column: str | None
     patient_pattern: str | None
+    encoding: str | None
 
 
 @dataclass(frozen=True)
 class Case:
-    """A row of a sheet, or a scan in a class folder. Empty text stands for "not given"."""
+    """A row of a sheet, or a scan in a class folder. Empty text stands for "not given".
+
+    `folders` are the names of the folders above it, which may tell its patient.
+    """
 
     path: str
     source: Source
@@ -44,15 +47,13 @@ class Case:
     split: Split = "train"
     mask: Path | None = None
     pixel_mm: float | None = None
-    subfolder: str = ""
+    folders: tuple[str, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
 
-    def spacing(self, scan: Scan) -> tuple[float, ...] | None:
-        """Millimetres along each axis. `pixel_mm` yields only to a volume's own geometry."""
-        if not self.pixel_mm or (scan.affine is not None and scan.pixels.ndim == 3):
-            return scan.spacing
-        thickness = scan.spacing[2:] if scan.spacing else [self.pixel_mm]
-        return (self.pixel_mm, self.pixel_mm, *thickness)[: scan.pixels.ndim]
+    @property
+    def posix_path(self) -> str:
+        """`path` with forward slashes."""
+        return self.path.replace("\\", "/")
 
 
 @lru_cache(maxsize=4096)

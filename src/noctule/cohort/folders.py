@@ -1,15 +1,18 @@
 """Class folders to cases."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from noctule.cohort.case import SPLIT_NAMES, Case, Split, heading_key
 from noctule.foundation.errors import InputError
-from noctule.scans.finding import Finds, Source, find_scans
+from noctule.scans.finding import ARCHIVES, Finds, find_scans
+from noctule.scans.source import Source
+
+LOOSE = "scans outside any class folder"
 
 
-def folder_cases(root: Path) -> tuple[list[Case], Counter[str]]:
-    """The cases under `[train/|test/]class/[patient/]`, and counts of what was passed over."""
+def folder_cases(root: Path) -> tuple[list[Case], dict[str, list[Path]]]:
+    """The cases under `[train/|test/]class/[patient/]`, and what was passed over, by kind."""
     finds = find_scans(root)
     labels_of_series = defaultdict(set)
     for source in finds.sources:
@@ -24,23 +27,27 @@ def _labelled(finds: Finds, root: Path) -> list[Case]:
     cases = [_as_case(source, root) for source in finds.sources]
     if not any(case.label for case in cases):
         found = "scans but no class folders" if cases else "no scans"
+        if not cases and (archives := finds.passed_over.get(ARCHIVES)):
+            raise InputError(
+                f"{root} holds no scans, but archives such as {archives[0].name}. Unpack them."
+            )
         raise InputError(
             f"{root} holds {found} and no label sheet. Put each class's scans in a folder of its "
             "own, or add a labels.csv with the columns path, label and patient."
         )
-    if loose := sum(not case.label for case in cases):
-        finds.passed_over["scans outside any class folder"] = loose
+    if loose := [case.source.path for case in cases if not case.label]:
+        finds.passed_over[LOOSE] = loose
     return [case for case in cases if case.label]
 
 
 def _as_case(source: Source, root: Path) -> Case:
-    folders = list((source.slices or [source.path])[0].relative_to(root).parts[:-1])
+    folders = list(source.files[0].relative_to(root).parts[:-1])
     split: Split = "train"
     for name in folders[:2]:
         if heading_key(name) in SPLIT_NAMES:
             split = SPLIT_NAMES[heading_key(name)]
             folders.remove(name)
             break
-    label, subfolder, *_ = (*folders, "", "")
+    label, *inner = [name.strip() for name in folders] or [""]
     path = source.path.relative_to(root).as_posix()
-    return Case(path, source, label.strip(), split=split, subfolder=subfolder.strip())
+    return Case(path, source, label, split=split, folders=tuple(inner))

@@ -4,25 +4,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
+from scipy.ndimage import find_objects
 from xxhash import xxh3_128
 
 from noctule.cohort.case import Case
+from noctule.cohort.copies.signatures import Miniature, in_grey_levels, shrink
 from noctule.foundation.aliases import Array
-from noctule.scans.masks import number_lesions, read_mask
-from noctule.scans.orientation import upright
-from noctule.scans.reading import UnreadableError, read_scan
+from noctule.scans.masks.lesions import number_lesions
+from noctule.scans.masks.reading import Mask, read_mask
+from noctule.scans.orientation import doubt_about_sides, upright
+from noctule.scans.readers.pictures import border_of
+from noctule.scans.reading import UnreadableError, read_source
+from noctule.scans.scan import MOST_VOXELS, MOST_VOXELS_SEARCHED, Request, Scan
 
 THUMBNAIL = 64
 
 
 @dataclass(frozen=True)
 class Marks:
-    """A mask's digest and, for each lesion, its widest span in mm and whether it is dark."""
+    """A mask's digest and, for each lesion, its widest span in mm and whether it is dark.
+
+    `labels` and `sides` are those of `Mask`.
+    """
 
     digest: str
     spans: tuple[float, ...]
     dark: tuple[bool, ...]
+    labels: tuple[str, ...] | None
+    sides: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,8 @@ class Profile:
     Attributes:
         digest: equal for scans with equal values, however they are stored.
         thumbnail: uint8 (64, 64) over the full range; a volume's central slab.
+        miniature: the same picture, for finding copies.
+        sides: why left and right are in doubt, if they are.
         border: the mean and spread of the outermost pixels, in the file's own values.
         blank: next to nothing is in the picture.
     """
@@ -42,6 +53,8 @@ class Profile:
     affine: tuple[float, ...]
     tags: Mapping[str, str]
     thumbnail: Array
+    miniature: Miniature
+    sides: str
     border: tuple[float, float]
     blank: bool
     marks: Marks | None
@@ -49,8 +62,9 @@ class Profile:
 
 def profile_case(case: Case) -> Profile | UnreadableError:
     """Read a case's scan and mask. Failure is returned, so that all can be listed at once."""
+    most = MOST_VOXELS_SEARCHED if case.mask and not case.label else MOST_VOXELS
     try:
-        scan = read_scan(case.source)
+        scan = read_source(case.source, Request(most)).with_pixel_size(case.pixel_mm)
         mask = read_mask(case.mask, scan) if case.mask else None
     except UnreadableError as error:
         return error
@@ -61,32 +75,28 @@ def profile_case(case: Case) -> Profile | UnreadableError:
     margin = int(0.45 * len(values))
     central = values[margin : len(values) - margin]
     picture = central[0] if len(central) == 1 else central.mean(axis=0)
-    small = np.asarray(
-        Image.fromarray(picture).resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR, reducing_gap=2)
-    )
-    # Not the very brightest, which may be one hot pixel.
-    low, high = small.min(), np.partition(small, -9, axis=None)[-9]
-    thumbnail = ((small - low) * (255 / (high - low or 1)) + 0.5).clip(0, 255).astype(np.uint8)
-    edge = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
+    small = shrink(picture, THUMBNAIL)
+    levels = in_grey_levels(small)
+    edge = border_of(small)
     level = float(edge.sum()) / edge.size
-    filled = np.count_nonzero(small > low + (high - low) / 32) / thumbnail.size
     return Profile(
         digest.hexdigest(),
         scan.pixels.shape,
-        case.spacing(scan),
+        scan.spacing,
         () if scan.affine is None else tuple(scan.affine.ravel().tolist()),
         {**scan.tags, "colour": "grey" if scan.colour is None else "colour"},
-        thumbnail,
+        (levels + 0.5).astype(np.uint8),
+        Miniature.of(picture),
+        doubt_about_sides(scan),
         border=(level, float(abs(edge - level).sum()) / edge.size),
-        blank=bool(filled < 0.01),
-        marks=None if mask is None else _marks(mask, scan.pixels, case.spacing(scan)),
+        blank=bool((levels > 255 / 32).mean() < 0.01),
+        marks=None if mask is None else _marks(mask, scan),
     )
 
 
-def _marks(mask: Array, pixels: Array, spacing: tuple[float, ...] | None) -> Marks:
-    from scipy.ndimage import find_objects
-
-    numbers, spans, dark = number_lesions(mask)[0], [], []
+def _marks(mask: Mask, scan: Scan) -> Marks:
+    pixels, spacing = scan.pixels, scan.spacing
+    numbers, spans, dark = number_lesions(mask.inside)[0], [], []
     for number, box in enumerate(find_objects(numbers), 1):
         spans.append(
             float(np.max(np.multiply([side.stop - side.start for side in box], spacing or 1)))
@@ -96,4 +106,5 @@ def _marks(mask: Array, pixels: Array, spacing: tuple[float, ...] | None) -> Mar
         dark.append(
             bool(not near.all() and values[near == number].mean() < values[near == 0].mean())
         )
-    return Marks(xxh3_128(np.packbits(mask).data).hexdigest(), tuple(spans), tuple(dark))
+    digest = xxh3_128(np.packbits(mask.inside).data).hexdigest()
+    return Marks(digest, tuple(spans), tuple(dark), mask.labels, mask.sides)

@@ -3,16 +3,16 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from noctule.cohort.case import SPLIT_NAMES, Case, Layout, Split, heading_key
 from noctule.cohort.headings import find_columns, has_path_heading
 from noctule.cohort.locating import locate
-from noctule.cohort.tables import Row, readings
+from noctule.cohort.tables import Row, open_table
 from noctule.foundation.errors import InputError, listing
-from noctule.scans.finding import Source
+from noctule.scans.source import Source, split_name
 
 TITLE_ROWS = 50
 NOT_GIVEN = ("", "na", "nan", "none", "null")
@@ -21,27 +21,34 @@ ERROR_CELLS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table below its header, and the column index of each role."""
+    """A table below its header, the column index of each role, and its `Table`'s note."""
 
     path: Path
     header: list[str]
     rows: list[Row]
     columns: Mapping[str, int]
+    note: str = ""
 
     @property
     def is_labelled(self) -> bool:
         """Whether it has labels or masks."""
         return "label" in self.columns or "mask" in self.columns
 
+    def heading(self, role: str) -> str:
+        """The heading that was taken for a role; empty if none was."""
+        return self.header[self.columns[role]] if role in self.columns else ""
+
     def summary(self) -> str:
         """Its name, and the heading that was taken for each role."""
-        roles = (f"{role}: {self.header[self.columns[role]]!r}" for role in self.columns)
+        roles = (f"{role}: {self.heading(role)!r}" for role in self.columns)
         return f"{self.path.name} ({', '.join(roles)})"
 
 
 def open_sheet(path: Path, layout: Layout) -> Sheet | None:
     """The table in a file, or None if no row of it names a column of paths."""
-    sheets = [sheet for rows in readings(path) if (sheet := _below_header(path, rows, layout))]
+    table = open_table(path, layout.get("encoding"))
+    found = (_below_header(path, rows, layout) for rows in table.readings)
+    sheets = [replace(sheet, note=table.note) for sheet in found if sheet]
     labelled = [sheet for sheet in sheets if sheet.is_labelled]
     if len(labelled) > 1:
         raise InputError(
@@ -67,11 +74,13 @@ def require_sheet(path: Path, layout: Layout) -> Sheet:
     """As `open_sheet`, with an error that shows what the file starts with."""
     if sheet := open_sheet(path, layout):
         return sheet
-    first = next((cells for rows in readings(path) for _, cells in rows if any(cells)), [])
+    table = open_table(path, layout.get("encoding"))
+    first = next((cells for rows in table.readings for _, cells in rows if any(cells)), [])
     found = f"It starts with: {', '.join(first)[:200]}" if first else "It is empty"
     raise InputError(
         f"{path} has no column {layout.get('path_column') or 'path'!r}. {found}. "
-        "Give it a header such as path,label,patient, or name the column with --path-column."
+        "Give it a header such as path,label,patient, or name the column with --path-column. "
+        f"{table.note}".strip()
     )
 
 
@@ -114,10 +123,18 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
             split=splits[row],
             mask=masks[row],
             pixel_mm=_millimetres(table.get("pixel_mm", blank)[row]),
+            folders=_folders(table["path"][row], files[row]),
             columns={sheet.header[index]: cells[index] for index in others},
         )
         for row, cells in enumerate(rows)
     ]
+
+
+def _folders(written: str, file: Path) -> tuple[str, ...]:
+    """The folders in a path as it was written. A DICOM series' own folder is one of them."""
+    *folders, last = re.split(r"[/\\]+", written.strip("\"'").rstrip("/\\"))
+    whole, name = split_name(file)
+    return (*folders, last.removesuffix(f"#{name}")) if whole.is_dir() else tuple(folders)
 
 
 def _splits(table: Mapping[str, list[str]], others: list[list[str]]) -> list[Split]:
@@ -147,7 +164,7 @@ def _faults(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Ite
             )
             continue
         for role in sheet.columns.keys() & table.keys():
-            cell, place = table[role][row], f"row {line}, {sheet.header[sheet.columns[role]]}"
+            cell, place = table[role][row], f"row {line}, {sheet.heading(role)}"
             if role == "pixel_mm":
                 if heading_key(cell) not in NOT_GIVEN and _millimetres(cell) is None:
                     yield f"{place}: {cell!r} is no size. Give millimetres, such as 0.5"

@@ -7,12 +7,13 @@ import numpy as np
 
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.headings import is_identifier
 from noctule.foundation.aliases import Array
+from noctule.scans.scan import IDENTIFYING_TAGS
 
 STRONG = 0.5  # share of the class found, less the share of the others mistaken for it
 SURE = 3.5  # standard errors, counted in patients; high because many cues and classes are tried
 FEW_PATIENTS = 5  # values seen in fewer patients are pooled as "unusual"
-NOT_CUES = ("PatientID", "StudyInstanceUID")
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,12 @@ def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
     yield "pixel spacing", [p.spacing and tuple(round(mm, 2) for mm in p.spacing) for p in profiles]
     measures = [_bins(values, 4) for values in np.array([p.border for p in profiles]).T]
     yield "the look of the border pixels", list(zip(*measures, strict=True))
-    for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*NOT_CUES}):
+    for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*IDENTIFYING_TAGS}):
         name = f"the DICOM tag {tag}" if tag[0].isupper() else f"the files' {tag}"
         yield name, [profile.tags.get(tag) for profile in profiles]
     for column in cohort.cases[0].columns:
         cells = [spelling_key(case.columns[column]) for case in cohort.cases]
-        if cells == [spelling_key(case.patient) for case in cohort.cases]:
+        if is_identifier(column) or cells == [spelling_key(c.patient) for c in cohort.cases]:
             continue
         try:
             numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from noctule.foundation.errors import InputError
@@ -19,31 +20,61 @@ Row = tuple[int, list[str]]
 """A row's number as an editor shows it, and its cells."""
 
 
-def readings(path: Path) -> Iterator[Iterator[Row]]:
-    """Each way to read the file as a table: one per worksheet, or one per separator."""
-    _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
-    content = path.read_bytes()
-    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        yield from _worksheets(path, content)
-        return
-    import chardet
+@dataclass(frozen=True)
+class Table:
+    """A file's content.
 
-    guess = chardet.detect(
-        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1
-    )
-    if guess["encoding"] is None:
-        raise InputError(f"{path} is not a label sheet. Give a CSV, TSV or xlsx file, or a folder.")
-    text = content.decode(guess["encoding"], errors="replace")
-    for separator in ",;\t|":
-        yield _text_rows(path, text, separator)
+    Attributes:
+        readings: each way to read it as rows: one per visible worksheet, or one per separator.
+        note: a sentence on the encoding, if that had to be guessed and is not Unicode.
+    """
+
+    readings: Iterator[Iterator[Row]]
+    note: str = ""
+
+
+def open_table(path: Path, encoding: str | None = None) -> Table:
+    """Open a workbook, or a text file in this encoding or the detected one."""
+    _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
+    content, note = path.read_bytes(), ""
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        return Table(_worksheets(path, content))
+    if encoding:
+        try:
+            text = content.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise InputError(
+                f"{path} cannot be read with --encoding {encoding} ({error}). Give the one that it "
+                "was saved in, such as utf-8, cp1252, gbk or shift_jis."
+            ) from None
+    else:
+        import chardet
+
+        guess = chardet.detect(
+            content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1
+        )["encoding"]
+        if guess is None:
+            raise InputError(
+                f"{path} is not a label sheet. Give a CSV, TSV or xlsx file, or a folder."
+            )
+        text = content.decode(guess, errors="replace")
+        if not guess.lower().startswith(("utf", "ascii")) and not text.isascii():
+            note = (
+                f"{path.name} is not Unicode, and was assumed to be {guess}. If its letters look "
+                "wrong, give its encoding, such as --encoding gbk or --encoding shift_jis."
+            )
+    return Table((_text_rows(path, text, separator) for separator in ",;\t|"), note)
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line, widest = 1, 0
+    _require_within(path, text.count(separator), MOST_CELLS, "cells")
     try:
         for cells in reader:
             _require_within(path, line, MOST_ROWS, "rows")
+            widest = max(widest, len(cells))  # short rows are filled up to the header's width
+            _require_within(path, line * widest, MOST_CELLS, "cells")
             if any(_swallows_rows(cell, separator, len(cells)) for cell in cells):
                 raise csv.Error("a quotation mark is not closed")
             yield line, [_tidy(cell) for cell in cells]
@@ -62,15 +93,17 @@ def _swallows_rows(cell: str, separator: str, width: int) -> bool:
 
 
 def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Row]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         if content.startswith(b"PK"):
-            unpacked = sum(part.file_size for part in zipfile.ZipFile(path).infolist())
+            unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).filelist)
             _require_within(path, unpacked, MOST_BYTES, "bytes when unpacked")
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        for name in workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        for each in workbook.sheets_metadata:
+            if each.visible != SheetVisibleEnum.Visible:
+                continue
+            sheet = workbook.get_sheet_by_name(each.name, load_merged_cells=False)
             rows, columns = (index + 1 for index in sheet.end or (0, 0))
             _require_within(path, rows, MOST_ROWS, "rows")
             _require_within(path, rows * columns, MOST_CELLS, "cells")

@@ -7,6 +7,7 @@ import numpy as np
 
 from noctule.cohort.case import heading_key, one_spelling
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.patients.joining import SETTLE
 from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError, count, listing, unknown
 from noctule.foundation.folding import grouped_folds
@@ -73,6 +74,7 @@ def require_enough_patients(cohort: Cohort, folds: int | None) -> None:
         raise InputError(
             f"Each class needs {needed} training patients, one for each fold, but "
             f"{', '.join(short[:10])} (copies count as one patient). Add patients, or {remedy}."
+            f"{_whence(cohort)}"
         )
 
 
@@ -88,12 +90,20 @@ def require_every_class(cohort: Cohort, plan: list[Fold]) -> None:
         raise listing(heading, dict.fromkeys(faults))
 
 
+def _whence(cohort: Cohort) -> str:
+    """Too few patients may mean that something else was taken for them."""
+    origin = cohort.patients.origin
+    return f" Patients were taken from {origin}. If that is wrong, {SETTLE}" if origin else ""
+
+
 def _dealt(
     cohort: Cohort, scored: Array, strata: Array, folds: int, seed: int
 ) -> Iterator[tuple[str, Array]]:
     if (patients := len(np.unique(cohort.groups[scored]))) < folds:
         remedy = f"Use --folds {patients}, or add patients" if patients > 1 else "Add patients"
-        raise InputError(f"{folds} folds need {folds} patients; found {patients}. {remedy}.")
+        raise InputError(
+            f"{folds} folds need {folds} patients; found {patients}. {remedy}.{_whence(cohort)}"
+        )
     numbers = grouped_folds(strata[scored], cohort.groups[scored], folds, seed)
     return ((str(number + 1), scored[numbers == number]) for number in range(folds))
 

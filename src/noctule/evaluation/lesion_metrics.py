@@ -22,7 +22,8 @@ class ScanScore:
     Attributes:
         matches: for each finding, the reference lesion that it finds, or 0.
         lesions, kept: the reference lesions, and those that some candidate lay near.
-        volume, true_volume, overlap: in cubic millimetres.
+        voxels, true_voxels, overlap: how many were outlined, marked, and both.
+        voxel_mm3: NaN where it is unknown.
         patches: [[TN, FP], [FN, TP]] of balanced patches, or None.
     """
 
@@ -31,10 +32,11 @@ class ScanScore:
     matches: Array
     lesions: int
     kept: int
-    volume: float
-    true_volume: float
-    overlap: float
+    voxels: int
+    true_voxels: int
+    overlap: int
     patches: Array | None
+    voxel_mm3: float = np.nan
 
     @property
     def found(self) -> int:
@@ -54,7 +56,7 @@ class ScanScore:
     @property
     def dice(self) -> float:
         """0 for a scan without lesions, which no mean includes."""
-        return 2 * self.overlap / (self.volume + self.true_volume or 1)
+        return 2 * self.overlap / (self.voxels + self.true_voxels or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +107,8 @@ class ScoredScans:
             "false_positives_per_scan": (false + wrong) / count,
             "count_error": total([abs(s.detected.sum() - s.lesions) for s in scans]) / count,
             "dice": ratio(total([s.dice for s in scans]), total([s.lesions > 0 for s in scans])),
-            "volume_error_mm3": total([abs(s.volume - s.true_volume) for s in scans]) / count,
+            "volume_error_mm3": total([abs(s.voxels - s.true_voxels) * s.voxel_mm3 for s in scans])
+            / count,
             "candidate_sensitivity": ratio(total([s.kept for s in scans]) + right, marked),
         }
         for rate in FALSE_POSITIVE_RATES:

@@ -25,9 +25,10 @@ def run_folds(
     remote: bool,
     workers: int | None = None,
 ) -> list[Bundle]:
-    """Each fold's result. Finished folds are kept in `checkpoints` and never run twice."""
+    """Each fold's result. Finished folds are kept in `checkpoints`, and rerun if damaged."""
     files = [checkpoints / f"fold-{index}.safetensors" for index in range(len(plan))]
-    done = [float(file.exists()) for file in files]
+    results = dict(enumerate(map(Bundle.load, files)))
+    done = [float(result is not None) for result in results.values()]
 
     def advance(index: int, share: float) -> None:
         done[index] = share
@@ -35,6 +36,7 @@ def run_folds(
 
     def keep(index: int, result: Bundle) -> None:
         result.save(files[index])
+        results[index] = Bundle.read(files[index]).verified()  # as a resumed run would find it
         advance(index, 1)
 
     def here(index: int) -> None:
@@ -46,10 +48,10 @@ def run_folds(
     if any(done):
         progress(f"Resuming: {sum(done):.0f} of {len(plan)} fits were already finished.", 0, 0)
     progress("Training", sum(done), len(plan))
-    pending = [index for index, file in enumerate(files) if not file.exists()]
+    pending = [index for index, result in results.items() if result is None]
     if remote:
         for result, index in zip(spread(elsewhere, pending, workers), pending, strict=True):
             keep(index, result)
     else:
         list(spread(here, pending, workers))
-    return [Bundle.load(file) for file in files]
+    return [result for result in results.values() if result is not None]

@@ -1,22 +1,31 @@
 """Lesions found in a DICOM series, as a DICOM segmentation of that series."""
 
 import io
+import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.version import VERSION
-from noctule.scans.finding import Source
-from noctule.scans.masks import read_mask
-from noctule.scans.reading import locate_source, read_scan
+from noctule.scans.dicom.stacking import gather_into_slabs
+from noctule.scans.reading import locate_source, read_scan, read_source
+from noctule.scans.source import Source
 
-# A SEG must repeat these, and anonymisers remove them. They may be empty.
-MAY_BE_EMPTY = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate"),
-    *("StudyTime", "AccessionNumber", "ReferringPhysicianName"),
-)
+DATE = r"(18|19|20)\d\d(?!023|0[469]31|1131)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+# A SEG must repeat these. Anonymisers remove them or leave invalid values; they may be empty.
+MAY_BE_EMPTY = {
+    **dict.fromkeys(("PatientID", "PatientName", "ReferringPhysicianName"), ".*"),
+    **dict.fromkeys(("StudyID", "AccessionNumber"), ".{0,16}"),
+    **dict.fromkeys(("PatientBirthDate", "StudyDate"), DATE),
+    "PatientSex": "[MFO]",
+    "StudyTime": r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?",
+}
+# highdicom wants these equal in all slices, to the last digit.
+SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+SHARED_GEOMETRY = ("ImageOrientationPatient", "PixelSpacing")
 
 
 def require_highdicom() -> None:
@@ -34,27 +43,19 @@ def to_dicom_seg(source: Source, mask_file: Path) -> bytes | None:
     import highdicom
     from pydicom.sr.coding import Code
 
-    from noctule.scans.dicom import open_dataset
+    from noctule.scans.dicom.headers import open_dataset
 
     source = locate_source(source)
-    scan = read_scan(source)
-    if not source.slices or scan.affine is None:
+    scan = read_source(source)
+    if len(source.slices) < 2 or scan.affine is None:
         return None
     headers = [open_dataset(path, stop_before_pixels=True) for path in source.slices]
     step = scan.affine[:3, 2] * (-1, -1, 1)
     headers.sort(key=lambda header: float(np.array(header.ImagePositionPatient, float) @ step))
-    shared = {
-        name: highdicom.UID()
-        for name in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
-    }
-    for header in headers:
-        defaults = {
-            **dict.fromkeys(MAY_BE_EMPTY, ""),
-            **shared,
-            "SliceThickness": f"{np.linalg.norm(step):.6g}",
-        }
-        for name, value in defaults.items():
-            setattr(header, name, header.get(name) or value)
+    _make_consistent(headers, float(np.linalg.norm(step)))
+    mask = read_scan(mask_file).pixels > 0
+    if scan.acquired is not None:
+        mask = gather_into_slabs(mask, scan.acquired)
     description = highdicom.seg.SegmentDescription(
         segment_number=1,
         segment_label="Lesions (for research)",
@@ -68,7 +69,7 @@ def to_dicom_seg(source: Source, mask_file: Path) -> bytes | None:
     with warnings.catch_warnings(action="ignore"):
         segmentation = highdicom.seg.Segmentation(
             source_images=headers,
-            pixel_array=np.moveaxis(read_mask(mask_file, scan), 2, 0),
+            pixel_array=np.moveaxis(mask, 2, 0),
             segmentation_type="BINARY",
             segment_descriptions=[description],
             series_instance_uid=highdicom.UID(),
@@ -84,3 +85,17 @@ def to_dicom_seg(source: Source, mask_file: Path) -> bytes | None:
     buffer = io.BytesIO()
     segmentation.save_as(buffer)
     return buffer.getvalue()
+
+
+def _make_consistent(headers: list[Any], step: float) -> None:
+    """Change the headers in memory into ones that highdicom takes."""
+    from pydicom.uid import generate_uid
+
+    first = headers[0]
+    shared = {name: first.get(name) or generate_uid() for name in SHARED_UIDS}
+    shared |= {name: first.get(name) for name in SHARED_GEOMETRY}
+    for name, valid in MAY_BE_EMPTY.items():
+        text = str(first.get(name) or "")
+        shared[name] = text if re.fullmatch(valid, text) else ""
+    for header in headers:
+        header.update({**shared, "SliceThickness": header.get("SliceThickness") or f"{step:.6g}"})

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
-from safetensors import SafetensorError
 
 from noctule.foundation.errors import InputError
-from noctule.foundation.writing import remove_abandoned, write_whole
+from noctule.foundation.writing import remove_abandoned
 
 if TYPE_CHECKING:
     from noctule.features.describer import Features
@@ -52,22 +51,20 @@ class FeatureCache:
 
     def load(self, entry: Path) -> "Features | None":
         """The features in an entry, or None."""
-        from safetensors.torch import load
+        from noctule.foundation.bundle import Bundle  # it loads torch
 
-        try:
-            features = load(entry.read_bytes())
-        except (OSError, SafetensorError):
+        if (kept := Bundle.load(entry)) is None:
             return None
         with contextlib.suppress(OSError):
             entry.touch()  # the least recently used go first
-        return features
+        return kept.arrays
 
     def store(self, entry: Path, features: "Features") -> None:
         """Keep features. A cache that cannot be written only costs time."""
-        from safetensors.torch import save
+        from noctule.foundation.bundle import Bundle
 
         with contextlib.suppress(OSError):
-            write_whole(entry, save({name: array.contiguous() for name, array in features.items()}))
+            Bundle(features).save(entry)
 
     def trim(self, most_bytes: float) -> tuple[int, int]:
         """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""

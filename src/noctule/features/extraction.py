@@ -10,8 +10,8 @@ from noctule.features.describer import Describer, Features
 from noctule.foundation.aliases import Array
 from noctule.foundation.hardware import Hardware, Mapper
 from noctule.foundation.workers import batches, stop_if_abandoned
-from noctule.scans.finding import Source
-from noctule.scans.reading import UnreadableError, read_scan, reading_workers
+from noctule.scans.reading import UnreadableError, read_source, reading_workers
+from noctule.scans.source import Source
 from noctule.scans.views import Views, ViewSettings, prepare_views
 
 
@@ -51,7 +51,7 @@ class Extractor:
     def views(self, source: Source) -> Views | UnreadableError:
         """A scan as the describer is given it."""
         try:
-            scan = read_scan(source)
+            scan = read_source(source)
         except UnreadableError as error:
             return error
         if scan.pixels.ndim != self.dimensions:

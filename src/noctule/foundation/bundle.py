@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+from xxhash import xxh3_128
 
 from noctule.foundation.writing import write_whole
 
 State = Mapping[str, Tensor]
 
+CHECKSUM = "checksum"
+
 
 @dataclass(frozen=True)
 class Bundle:
-    """One safetensors file."""
+    """One safetensors file. Among its facts it keeps a checksum of everything else."""
 
     arrays: State
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -30,14 +33,44 @@ class Bundle:
             name: array.detach().cpu().clone(memory_format=torch.contiguous_format)
             for name, array in self.arrays.items()
         }
-        write_whole(path, save(packed, {"noctule": json.dumps(self.facts)}))
+        facts = {**self.facts, CHECKSUM: _checksum(packed, self.facts)}
+        write_whole(path, save(packed, {"noctule": json.dumps(facts)}))
 
     @classmethod
-    def load(cls, path: Path) -> "Bundle":
-        """Read a file written by `save`."""
-        with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["noctule"])
-            return cls({name: file.get_tensor(name) for name in file.keys()}, facts)  # noqa: SIM118
+    def load(cls, path: Path) -> "Bundle | None":
+        """What `save` wrote; None if the file is missing or damaged."""
+        try:
+            return cls.read(path).verified()
+        except (OSError, ValueError):
+            return None
+
+    @classmethod
+    def read(cls, path: Path) -> "Bundle":
+        """A file's content as it is, or a ValueError."""
+        try:
+            with safe_open(path, "pt") as file:
+                facts = dict(json.loads((file.metadata() or {})["noctule"]))
+                # Copies, since Windows cannot delete or replace a file while it is mapped.
+                names = file.keys()
+                return cls({name: file.get_tensor(name).clone() for name in names}, facts)
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise ValueError(error) from None
+
+    def verified(self) -> "Bundle":
+        """What `read` gave, less its checksum; a ValueError if that does not match."""
+        facts = {name: fact for name, fact in self.facts.items() if name != CHECKSUM}
+        if self.facts.get(CHECKSUM) != _checksum(self.arrays, facts):
+            raise ValueError("the checksum does not match")
+        return Bundle(self.arrays, facts)
+
+
+def _checksum(arrays: State, facts: Mapping[str, Any]) -> str:
+    checksum = xxh3_128(json.dumps(facts).encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(f"{name} {array.dtype} {list(array.shape)}".encode())
+        if array.numel():
+            checksum.update(array.reshape(-1).view(torch.uint8).numpy().data)
+    return checksum.hexdigest()
 
 
 def nest(**parts: State) -> dict[str, Tensor]:

@@ -122,5 +122,9 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
 def _on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
     import torch
 
+    from noctule.foundation.gpus import gpu_fault
+
     torch.set_num_threads(1)
+    if torch.cuda.device_count():
+        gpu_fault("cuda:0")  # for its loading of CUDA's libraries
     return function(item)

@@ -1,6 +1,6 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -21,6 +21,11 @@ def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
     close = get_close_matches(value, spellings, n=1)
     hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
     return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def in_a_list(items: Sequence[str]) -> str:
+    """'a, b and c'."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def count(number: int, noun: str) -> str:

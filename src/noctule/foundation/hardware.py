@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol, TypeVar
 
 import torch
 
 from noctule.foundation.errors import InputError, unknown
+from noctule.foundation.gpus import SharedMemory, gpu_fault
 from noctule.foundation.workers import in_parallel
 
 Item = TypeVar("Item")
@@ -26,10 +28,14 @@ class Mapper(Protocol):
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device, and the number type for the large matrix products on it."""
+    """A device, and the number type for the large matrix products on it.
+
+    `note` is a sentence on a GPU that is there but could not be used.
+    """
 
     device: torch.device
     dtype: torch.dtype
+    note: str = field(default="", repr=False, compare=False)
 
     @property
     def batch_size(self) -> int:
@@ -48,11 +54,11 @@ class Hardware:
         That is faster than spreading each operation over the cores, and it makes every result
         independent of how many there are.
         """
-        threads = torch.get_num_threads()
+        task, threads = partial(SharedMemory().run, function), torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             # Metal's command queue is not safe to share between threads.
-            yield from in_parallel(function, items, 1 if self.device.type == "mps" else workers)
+            yield from in_parallel(task, items, 1 if self.device.type == "mps" else workers)
         finally:
             torch.set_num_threads(threads)
 
@@ -67,9 +73,15 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     present += ["mps"] * torch.backends.mps.is_available()
     if name not in present:
         raise InputError(f"This computer has no device {device!r}. It has: {', '.join(present)}.")
+    note = ""
+    if name.startswith("cuda") and (fault := gpu_fault(name)):
+        problem = f"The installed PyTorch cannot use the GPU ({fault})"
+        if device != "auto":
+            raise InputError(f"{problem}. Install a build that suits it, or use --device cpu.")
+        name, note = "cpu", f"{problem}, so the CPU was used."
     chosen = torch.device(name)
     reduced = _has_bfloat16(chosen) if precision == "auto" else precision == "bfloat16"
-    return Hardware(chosen, torch.bfloat16 if reduced else torch.float32)
+    return Hardware(chosen, torch.bfloat16 if reduced else torch.float32, note)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

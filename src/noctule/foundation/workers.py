@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 
 MOST_WORKERS = 8  # each holds a decoded scan or a fold, so memory bounds them before cores do
 WORKING_MEMORY = 3 * 2**30
+POLL_SECONDS = 0.2
 
 _worker = threading.local()
 
@@ -41,12 +42,19 @@ def in_parallel(
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * workers:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft())
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _result(future: Future[Result]) -> Result:
+    # On Windows, Ctrl-C is only noticed between waits.
+    while not future.done():
+        wait([future], POLL_SECONDS)
+    return future.result()
 
 
 def stop_if_abandoned() -> None:

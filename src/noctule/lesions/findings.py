@@ -10,7 +10,7 @@ from noctule.foundation.aliases import Array
 from noctule.lesions.frame import Frame
 from noctule.lesions.matching import reaching, tally
 from noctule.lesions.spots import strongest_apart
-from noctule.scans.masks import number_lesions
+from noctule.scans.masks.lesions import number_lesions
 
 MOST_REJECTED = 50
 SAME_SPOT_MM = 4.0

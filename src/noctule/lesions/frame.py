@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool3d, interpolate
 
 from noctule.foundation.aliases import Array
+from noctule.lesions.intensity import floor_and_level, inside_border
 from noctule.scans.orientation import Turn, upright
 from noctule.scans.scan import Scan
 from noctule.scans.smoothing import gaussian_matrix
-from noctule.scans.views import spread_sample
 
 COARSE_MM = 2.5
 BRIDGE_MM = 5.0  # tissue joined by anything thinner, as the scalp is to the brain, is separate
@@ -21,7 +21,7 @@ BRIDGE_MM = 5.0  # tissue joined by anything thinner, as the scalp is to the bra
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """`values` is (slices, rows, columns); a 2D scan is one slice, taken to be 1 mm thick."""
+    """`values` is (slices, rows, columns); a 2D scan is one slice, searched as if 1 mm thick."""
 
     values: Tensor
     spacing: Array
@@ -31,14 +31,10 @@ class Frame:
     def of(cls, scan: Scan, spacing: tuple[float, ...]) -> "Frame":
         """The frame of a scan, in the plane of its thick slices."""
         turn = upright(scan, None)
+        turn = replace(turn, window=inside_border(turn.apply(scan.pixels)))
         values = np.ascontiguousarray(turn.apply(scan.pixels))
-        sample = spread_sample(values)
-        low, high = np.percentile(sample, [1, 99.5])
-        body = sample[sample > low + 0.15 * (high - low)]
-        # In a crop without background, the darkest values are tissue too, and zero is the floor.
-        floor = low if low < 0.2 * high else 0.0
-        level = (np.median(body) - floor if len(body) else 0) or 1
-        scaled = (torch.from_numpy(values) - float(floor)).div_(float(level)).clamp_(0, 4)
+        floor, level = floor_and_level(values)
+        scaled = (torch.from_numpy(values) - floor).div_(level).clamp_(0, 4)
         return cls(scaled, np.array([*spacing, 1.0])[list(turn.axes)], turn)
 
     def smooth(self, values: Tensor, in_plane: float, across: float = 0.0) -> Tensor:

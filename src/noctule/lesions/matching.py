@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from noctule.foundation.aliases import Array
-from noctule.scans.masks import number_lesions
+from noctule.scans.masks.lesions import number_lesions
 
 TOLERANCE_MM = 3.0
 

@@ -1,12 +1,12 @@
 """Trying architectures cheaply: none twice, and a poor one only until that shows."""
 
-import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+from noctule.foundation.checksums import checked_line, read_checked_lines
 from noctule.foundation.writing import write_whole
 from noctule.networks.architectures import Genome
 
@@ -36,9 +36,7 @@ class Trials:
     def costs(self, genomes: Sequence[Genome | None]) -> list[float]:
         """Each genome's last validation loss. None, an impossible one, costs infinity."""
         bars = self._bars()
-        kept = (
-            json.loads(self.journal.read_bytes()) if self.journal and self.journal.exists() else {}
-        )
+        kept: dict[str, Curve] = next(read_checked_lines(self.journal), {}) if self.journal else {}
         new = [genome for genome in dict.fromkeys(genomes) if genome and genome not in self.curves]
         untried = [genome for genome in new if not self._cut(kept.get(repr(genome), []), bars)]
         for genome, curve in zip(
@@ -46,7 +44,7 @@ class Trials:
         ):
             kept[repr(genome)] = curve
             if self.journal:
-                write_whole(self.journal, json.dumps(kept))
+                write_whole(self.journal, checked_line(kept))
         self.curves |= {genome: self._cut(kept[repr(genome)], bars) for genome in new}
         return [self.curves[genome][-1] if genome else math.inf for genome in genomes]
 

@@ -42,9 +42,9 @@ class Training:
 
     def once(self, settings: object, learn: Callable[[], State]) -> State:
         """What `learn` returns, from the shelf if a step of these settings has been taken."""
-        if (file := self.shelved(settings)) and file.exists():
+        if (file := self.shelved(settings)) and (kept := Bundle.load(file)):
             device = self.runtime.hardware.device
-            return {name: a.to(device, copy=True) for name, a in Bundle.load(file).arrays.items()}
+            return {name: array.to(device) for name, array in kept.arrays.items()}
         state = learn()
         if file:
             Bundle(state).save(file)

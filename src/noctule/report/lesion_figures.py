@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from noctule.foundation.aliases import Array
+from noctule.foundation.errors import count
 from noctule.lesions.frame import Frame
 from noctule.lesions.matching import Reference
 from noctule.report.blocks import Gallery, Picture, short_path
 from noctule.scans.drawing import encode_picture
-from noctule.scans.masks import borders
+from noctule.scans.masks.lesions import borders
 from noctule.studies.masks.held_scan import HeldScan, open_marked
 
 MOST_SCANS = 12
@@ -55,7 +56,8 @@ def _close_ups(scan: HeldScan, reference: Reference) -> dict[str, list[tuple[Arr
 
     def miss(voxels: Array) -> tuple[Array, str]:
         middle = voxels[abs(voxels - voxels.mean(0)).sum(1).argmin()]
-        return middle, f"{len(voxels) * reference.spacing.prod():.0f} mm³"
+        volume = len(voxels) * score.voxel_mm3
+        return middle, count(len(voxels), "voxel") if math.isnan(volume) else f"{volume:.0f} mm³"
 
     numbers = np.setdiff1d(reference.numbers, score.matches[score.detected])
     missed = (reference.voxels[reference.numbers == number] for number in numbers)

@@ -12,6 +12,7 @@ from noctule.report.metrics import Metrics, fold_name, leading, on_whom, other_s
 from noctule.studies.masks.held_out import HeldOut
 from noctule.studies.masks.held_scan import HeldScan
 
+VOLUME = "volume_error_mm3"  # undefined unless every voxel's volume is known
 FIGURES = {
     "sensitivity": ("Lesion sensitivity", "{:.1%}"),
     "precision": ("Lesion precision", "{:.1%}"),
@@ -20,7 +21,7 @@ FIGURES = {
     "sensitivity_at_2": ("Sensitivity at 2 false positives a scan", "{:.1%}"),
     "count_error": ("Count error, mean absolute", "{:.1f}"),
     "dice": ("Dice, mean of scans with lesions", "{:.2f}"),
-    "volume_error_mm3": ("Volume error in mm³, mean absolute", "{:,.0f}"),
+    VOLUME: ("Volume error in mm³, mean absolute", "{:,.0f}"),
     "candidate_sensitivity": ("Lesions kept by the candidate stage", "{:.1%}"),
     "patch_sensitivity": ("Balanced patches: sensitivity", "{:.1%}"),
     "patch_specificity": ("Balanced patches: specificity", "{:.1%}"),
@@ -51,7 +52,8 @@ def doubts(metrics: Metrics) -> Iterator[str]:
     section = leading(metrics)
     if metrics["in_pixels"]:
         yield (
-            "No pixel size is known, so every size counts one pixel as 1 mm. Add a column pixel_mm."
+            "No pixel size is known, so the search took one pixel for 1 mm, and sizes are "
+            "given in pixels. Add a column pixel_mm."
         )
     if (kept := section["candidate_sensitivity"]["value"]) is not None and kept < 0.8:
         yield (
@@ -72,6 +74,7 @@ def tables(metrics: Metrics) -> Iterator[Table]:
         [title, *(with_interval(each[key], form) for each in columns.values())]
         for key, (title, form) in FIGURES.items()
         if key in leading(metrics)
+        and not (key == VOLUME and leading(metrics)[key]["value"] is None)
     ]
     yield Table(
         "Overall", ["", *columns], rows, "Brackets give 95% intervals from resampling patients."
@@ -114,14 +117,25 @@ def illustrations(metrics: Metrics, evidence: HeldOut) -> Iterator[tuple[str, It
 
 
 def _by_scan(scans: Sequence[HeldScan]) -> Table:
+    unit = "voxels" if np.isnan([scan.score.voxel_mm3 for scan in scans]).any() else "mm³"
+
     def row(path: str, score: ScanScore) -> list[str]:
         dice = f"{score.dice:.2f}" if score.lesions else "n/a"
-        volumes = (f"{volume:,.0f}" for volume in (score.true_volume, score.volume))
+        scale = score.voxel_mm3 if unit == "mm³" else 1
+        volumes = (f"{scale * voxels:,.0f}" for voxels in (score.true_voxels, score.voxels))
         return [path, *map(str, (score.lesions, score.found, score.false)), dice, *volumes]
 
     return Table(
         "Scans, those with most errors first",
-        ["Scan", "Lesions", "Found", "False positives", "Dice", "True mm³", "Predicted mm³"],
+        [
+            "Scan",
+            "Lesions",
+            "Found",
+            "False positives",
+            "Dice",
+            f"True {unit}",
+            f"Predicted {unit}",
+        ],
         [row(scan.case.path, scan.score) for scan in scans[:MOST_SCANS]],
         "predictions.csv has them all." * (len(scans) > MOST_SCANS),
     )

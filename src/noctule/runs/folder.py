@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from noctule.foundation.checksums import checked_line, read_checked_lines
 from noctule.foundation.errors import InputError
 from noctule.foundation.writing import write_whole
 from noctule.scans.finding import is_hidden
@@ -17,7 +18,9 @@ from noctule.scans.finding import is_hidden
 UNFINISHED = ".unfinished"
 MANIFEST = ".noctule.json"
 LOCK = ".noctule.lock"
+MODEL_FILE = "model.safetensors"
 RESUMING = ("train", "compare")
+LIKELY_INPUTS = ("predictions.csv", "lesions.csv", "recipe.toml")  # among the names of results
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class OutputFolder:
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"You have no permission to write in {nearest}. Choose another --out.")
         previous = self._manifest()[0]
+        if self._is_in_comparison():
+            raise InputError(
+                f"{self.path} holds a trained run of a comparison. Give --out another folder."
+            )
         if previous == "train" != self.command:
             raise InputError(f"{self.path} holds a trained run. Give --out another folder.")
         if self.overwrite or not self.path.exists():
@@ -72,17 +79,23 @@ class OutputFolder:
             )
 
     @contextmanager
-    def writing(self, identity: str) -> Iterator[Path]:
-        """Yield the folder to write results in, and publish them if all goes well."""
+    def writing(
+        self, identity: str, inputs: Callable[[], Iterable[Path]] = tuple
+    ) -> Iterator[Path]:
+        """Yield the folder to write results in, and publish them if all goes well.
+
+        `inputs` lists the files that the command reads. None of them is ever replaced or removed.
+        """
         self.require_free()
+        self._spare(inputs, [*self.written(), *(self.path / name for name in LIKELY_INPUTS)])
         with self._alone():
             self.require_free(identity)
             stale = self.staged if self._unfinished() == identity else self.work
             shutil.rmtree(stale, ignore_errors=True)
-            write_whole(self.work / "identity", identity)
+            write_whole(self.work / "identity", checked_line(identity))
             self.staged.mkdir()
             yield self.staged
-            self._publish()
+            self._publish(inputs)
 
     def written(self) -> set[Path]:
         """The files that the same command wrote here before."""
@@ -99,10 +112,27 @@ class OutputFolder:
                 f"Another command is writing in {self.path}. Wait for it, or choose another --out."
             ) from None
 
-    def _publish(self) -> None:
+    def _spare(self, inputs: Callable[[], Iterable[Path]], doomed: Iterable[Path]) -> None:
+        # By identity rather than by name, since links and letter case give a file many names.
+        identities = {_identity(file) for file in doomed if file.is_file()}
+        for file in inputs() if identities else ():
+            if file.is_file() and _identity(file) in identities:
+                raise InputError(
+                    f"{file} is an input of this command, and the results in {self.path} would "
+                    "replace it. Choose another --out."
+                )
+
+    def _is_in_comparison(self) -> bool:
+        here = self.path.resolve()
+        command, files = OutputFolder(here.parent, self.command, self.overwrite)._manifest()
+        is_listed = not files or f"{here.name}/{MODEL_FILE}" in files
+        return command == "compare" and is_listed and (here / MODEL_FILE).is_file()
+
+    def _publish(self, inputs: Callable[[], Iterable[Path]]) -> None:
         files = sorted(
             f.relative_to(self.staged).as_posix() for f in self.staged.rglob("*") if f.is_file()
         )
+        self._spare(inputs, (self.path / name for name in files))
         command, earlier = self._manifest()
         # Only what the same command wrote here before is stale; all else is the user's.
         for name in set(earlier if command == self.command else ()) - set(files):
@@ -115,11 +145,26 @@ class OutputFolder:
         shutil.rmtree(self.work)
 
     def _unfinished(self) -> str | None:
-        file = self.work / "identity"
-        return file.read_text("utf-8") if file.is_file() else None
+        return next(read_checked_lines(self.work / "identity"), None)
 
     def _manifest(self) -> tuple[str, list[str]]:
-        file = self.path / MANIFEST
-        command, files = json.loads(file.read_bytes()) if file.is_file() else ("", [])
-        # A run whose files were deleted by hand is no longer there.
-        return (command, files) if any((self.path / name).exists() for name in files) else ("", [])
+        """The command that last wrote here, and its files."""
+        try:
+            command, files = json.loads((self.path / MANIFEST).read_bytes())
+            # A run whose files were deleted by hand is no longer there.
+            if any((self.path / name).is_file() for name in files):
+                return str(command), list(files)
+        except (OSError, ValueError, TypeError):
+            pass
+        # Without the list nothing counts as stale, but the results still show whose they are.
+        if (self.path / "metrics.json").is_file():
+            if (self.path / MODEL_FILE).is_file():
+                return "train", []
+            if any(self.path.glob(f"1-*/{MODEL_FILE}")):
+                return "compare", []
+        return "", []
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_dev, status.st_ino

@@ -1,15 +1,13 @@
 """The model file: tensors and JSON in one safetensors file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError
-
-from noctule.cohort.case import Case, Layout
-from noctule.cohort.inputs import list_inputs
+from noctule.cohort.case import Layout
+from noctule.cohort.listing import Listing, list_inputs
 from noctule.foundation.aliases import PathLike
-from noctule.foundation.bundle import Bundle
+from noctule.foundation.bundle import CHECKSUM, Bundle
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
@@ -18,12 +16,11 @@ from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights, WeightsIdentity
 from noctule.recipes.catalogue import build_recipe
 from noctule.recipes.recipe import Recipe
-from noctule.runs.folder import UNFINISHED
+from noctule.runs.folder import MODEL_FILE, UNFINISHED
 from noctule.studies.kinds import make_predictor
 from noctule.studies.study import Row
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +49,17 @@ class Model:
         """The rows that `noctule.predict` would write to predictions.csv; nothing is written."""
         runtime = self.runtime(device)
         predictor = make_predictor(self.recipe, self.learnt, runtime, {})
-        answers = predictor.answers(self.cases(inputs, {}), runtime)
+        answers = predictor.answers(self.list_inputs(inputs, {}).cases, runtime)
         return [row for answer in answers for row in answer.tables["predictions.csv"]]
 
-    def cases(self, inputs: Sequence[PathLike], layout: Layout) -> list[Case]:
+    def list_inputs(
+        self, inputs: Sequence[PathLike], layout: Layout, results: Collection[Path] = ()
+    ) -> Listing:
         """The scans at these files, folders and sheets, with DICOM grouped as this model needs."""
         volumes = self.learnt.facts.get("dimensions") != 2
-        return list_inputs([Path(each).expanduser() for each in inputs], layout, volumes=volumes)
+        return list_inputs(
+            [Path(each).expanduser() for each in inputs], layout, results, volumes=volumes
+        )
 
     def runtime(
         self, device: str, cluster: Cluster | None = None, precision: str | None = None
@@ -96,7 +97,7 @@ def load(path: PathLike | Model) -> Model:
             f"There is no model at {file}. Give the folder that `noctule train` finished."
         )
     try:
-        bundle = Bundle.load(file)
+        bundle = Bundle.read(file)
         facts = bundle.facts
         if facts["format_version"] > FORMAT_VERSION:
             raise InputError(
@@ -104,11 +105,13 @@ def load(path: PathLike | Model) -> Model:
                 f"{facts['noctule_version']}. This version reads up to format {FORMAT_VERSION}: "
                 "upgrade Noctule."
             )
+        if facts["format_version"] != 1 or CHECKSUM in facts:  # format 1 had none
+            bundle.verified()
         backbones = [WeightsIdentity(**identity) for identity in facts["backbones"]]
         return Model(
             build_recipe(facts["recipe"]), backbones, Bundle(bundle.arrays, facts["learnt"])
         )
     except InputError:
         raise
-    except (SafetensorError, KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise InputError(f"{file} is not a Noctule model, or is damaged. Copy it again.") from None

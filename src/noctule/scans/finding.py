@@ -1,38 +1,42 @@
-"""Finding the scans in a folder: single files, and DICOM files that belong to one volume."""
+"""Finding the scans in a folder, and accounting for every other file in it."""
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from noctule.scans.formats import SCAN_SUFFIXES, detect_format
+from noctule.scans.formats import ARCHIVE_SUFFIXES, SCAN_SUFFIXES, detect_format, header_of
+from noctule.scans.source import Source
 
-SERIES_TAGS = ["SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "PatientID"]
-SLICE_TAGS = ["Rows", "NumberOfFrames", "ImagePositionPatient", "ImageType", "SOPClassUID"]
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where one scan lies: a file, or a folder's DICOM series.
-
-    `path` ends in `#` and the series' number where its folder holds other scans too.
-    """
-
-    path: Path
-    slices: tuple[Path, ...] = ()
-    series: str = ""
-    description: str = ""
+NO_SCAN_SUFFIXES = (
+    *(".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".pdf", ".doc", ".docx", ".odt", ".pptx"),
+    *(".xls", ".xlsx", ".xlsm", ".ods", ".html", ".htm", ".css", ".js", ".log", ".toml", ".yaml"),
+    *(".yml", ".py", ".ipynb", ".r", ".m", ".sh", ".bat", ".exe", ".dll", ".jar", ".ini", ".inf"),
+    *(".ico", ".lnk", ".url", ".db", ".bval", ".bvec", ".rtf", ".md5", ".safetensors"),
+)
+NO_SCAN_NAMES = ("readme", "license", "licence", "changes", "version", "lockfile")
+NOT_SCANS = "files that are not scans"
+ARCHIVES = "archives"
+UNKNOWN_FILES = "files of an unknown kind"
+DOUBTFUL = (ARCHIVES, UNKNOWN_FILES)
+"""The kinds of passed-over file that may hold scans."""
 
 
 @dataclass
 class Finds:
-    """The scans under a folder, and how many files of each other kind were passed over."""
+    """The scans under a folder.
+
+    Attributes:
+        aside: phase images and their like, which are read only when they are named.
+        passed_over: the files that are not among the `sources`, by kind.
+    """
 
     sources: list[Source] = field(default_factory=list)
-    passed_over: Counter[str] = field(default_factory=Counter)
+    aside: list[Source] = field(default_factory=list)
+    passed_over: defaultdict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
 
 def is_hidden(name: str) -> bool:
@@ -43,31 +47,59 @@ def is_hidden(name: str) -> bool:
 def find_scans(folder: Path, *, volumes: bool = True) -> Finds:
     """Every scan under `folder`. Without `volumes`, each DICOM file is a scan of its own."""
     finds = Finds()
-    for parent, files in _walk(folder, ()):
-        singles: list[Source] = []
-        series: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
-        for file in files:
-            kind = _identify(file)
-            if isinstance(kind, str):
-                finds.passed_over[kind] += 1
-            elif kind and volumes:
-                series[kind].append(file)
-            else:
-                singles.append(Source(file))
-        numbers = Counter(number for _, number, *_ in series)
-        for index, ((identity, number, description, _), slices) in enumerate(series.items(), 1):
-            if len(slices) == 1:
-                singles.append(Source(slices[0], series=identity, description=description))
-                continue
-            alone = len(series) == 1 and not singles
-            name = number if number and numbers[number] == 1 else identity or f"series{index}"
-            path = parent if alone else Path(f"{parent}#{name}")
-            finds.sources.append(Source(path, tuple(slices), identity, description))
-        finds.sources += singles
+    for parent, files in walk(folder):
+        add_files(finds, parent, files, volumes=volumes)
     return finds
 
 
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, list[Path]]]:
+def add_files(finds: Finds, folder: Path, files: Sequence[Path], *, volumes: bool = True) -> None:
+    """Sort some files of one folder into `finds`."""
+    sources, frames = [], []
+    for file in files:
+        try:
+            kind = kind_of(file)
+            if kind == "dicom":
+                from noctule.scans.dicom.series import read_frames
+
+                found = read_frames(file, meant_as_scan=file.name.lower().endswith(SCAN_SUFFIXES))
+                kind = found if isinstance(found, str) else ""
+                frames += [] if isinstance(found, str) else found
+        except Exception:  # kept as a scan, so that reading it reports the fault by name
+            kind = "scan"
+        if kind == "scan":
+            sources.append(Source(file))
+        elif kind:
+            finds.passed_over[kind].append(file)
+    if frames:
+        from noctule.scans.dicom.series import sort_frames
+
+        scans, aside = sort_frames(frames, folder, volumes=volumes)
+        order = {file: index for index, file in enumerate(files)}
+        sources = sorted(scans + sources, key=lambda source: order[source.files[0]])
+        finds.aside += aside
+        if unused := {f for each in aside for f in each.files if not each.frames}:
+            finds.passed_over["DICOM phase, real or imaginary images"] += sorted(unused)
+    if len(sources) == 1 and len(sources[0].slices) > 1:
+        sources = [replace(sources[0], path=folder)]
+    finds.sources += sources
+
+
+def kind_of(file: Path) -> str:
+    """'scan', 'dicom', the reason to pass the file over, or '' for a part of another file."""
+    name = file.name.lower()
+    if name.endswith((".png", ".jpg", ".jpeg")):
+        return "scan"
+    if header_of(file):
+        return ""
+    found = detect_format(file) if file.is_file() else None
+    if found or name.endswith(SCAN_SUFFIXES):
+        return "dicom" if found == "dicom" else "scan"
+    if name.endswith(NO_SCAN_SUFFIXES) or name in NO_SCAN_NAMES:
+        return NOT_SCANS
+    return ARCHIVES if name.endswith(ARCHIVE_SUFFIXES) else UNKNOWN_FILES
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[Path]]]:
     """Each folder with its files, in natural order. Links are followed, but not in circles."""
     if (real := folder.resolve()) in above:
         return
@@ -76,33 +108,8 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, list[Pa
     yield folder, [folder / entry.name for entry in entries if not entry.is_dir()]
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(folder / entry.name, (*above, real))
+            yield from walk(folder / entry.name, (*above, real))
 
 
 def _natural(entry: os.DirEntry[str]) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.name), entry.name
-
-
-def _identify(file: Path) -> str | tuple[str, ...]:
-    """The reason to pass a file over, or its series' tags, or () for a scan by itself."""
-    meant_as_scan = file.name.lower().endswith(SCAN_SUFFIXES)
-    if meant_as_scan and file.suffix.lower() in (".png", ".jpg", ".jpeg"):
-        return ()
-    try:
-        found = detect_format(file) if file.is_file() else None
-        if found != "dicom":
-            return () if found or meant_as_scan else "files that are not scans"
-        from noctule.scans.dicom import open_dataset
-
-        header = open_dataset(file, stop_before_pixels=True, specific_tags=SERIES_TAGS + SLICE_TAGS)
-        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        name = getattr(kind, "name", "Image" if meant_as_scan else "")
-        if ("Rows" not in header and "Image" not in name) or "Segmentation" in name:
-            return "DICOM objects that are not images"
-        if "LOCALIZER" in (header.get("ImageType") or ()):
-            return "DICOM localisers"
-        if not header.get("ImagePositionPatient") or int(header.get("NumberOfFrames") or 1) > 1:
-            return ()
-        return tuple(str(header.get(tag) or "") for tag in SERIES_TAGS)
-    except Exception:  # kept as a scan, so that reading it reports the fault by name
-        return ()

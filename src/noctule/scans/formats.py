@@ -1,40 +1,77 @@
 """Telling formats apart by content, since extensions are so often wrong."""
 
+import gzip
+import re
 import zlib
+from io import BufferedReader
 from pathlib import Path
 from typing import Literal
 
-Format = Literal["picture", "tiff", "dicom", "nifti"]
+Format = Literal["picture", "tiff", "dicom", "nifti", "pair", "mgh", "NRRD", "MetaImage"]
 
-SUPPORTED = "PNG, JPEG, TIFF, BMP, DICOM or NIfTI"
+SUPPORTED = "PNG, JPEG, TIFF, BMP, DICOM, NIfTI, Analyze, NRRD, MetaImage or MGZ"
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 # A file so named is meant as a scan, so failing to read it is an error and not a stray file.
 SCAN_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".dicom", ".ima", ".nii"),
-    *(".nii.gz", ".hdr", ".heic", ".avif", ".jp2", ".nrrd", ".mha", ".mhd", ".mgz", ".mnc"),
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".jp2"),
+    *(".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".hdr", ".img", ".nrrd", ".nhdr", ".mha"),
+    *(".mhd", ".mgz", ".mgh", ".mnc", ".heic", ".avif", ".jxl", ".par", ".czi", ".nd2", ".lif"),
 )
+# Beside a header of the same name, these hold its voxels or its orientation.
+COMPANIONS = {
+    **dict.fromkeys((".img", ".img.gz", ".mat"), (".hdr", ".hdr.gz")),
+    **dict.fromkeys((".raw", ".raw.gz", ".zraw"), (".mhd", ".nhdr")),
+    ".rec": (".par",),
+}
+GZIP = b"\x1f\x8b"
 
 
 def detect_format(path: Path) -> Format | None:
     """The family of formats that the file's first bytes announce."""
     with path.open("rb", buffering=0) as file:
         head = file.read(1024)
-    if head.startswith(b"\x1f\x8b"):
+    if head.startswith(GZIP):
         head = zlib.decompressobj(wbits=31).decompress(head, 1024)
     if head[128:132] == b"DICM":
         return "dicom"
     if head.startswith((b"\x89PNG", b"\xff\xd8\xff", b"GIF8")) or head[8:12] == b"WEBP":
         return "picture"
-    if head.startswith(b"BM") and head[6:10] == bytes(4):
+    if re.match(rb"BM....\0{4}|P[1-6]\s+[#\d]|\0\0\0\x0cjP  |\xffO\xffQ", head, re.DOTALL):
         return "picture"
     if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         return "tiff"
-    if head[344:348] in (b"n+1\0", b"ni1\0") or head[4:8] in (b"n+2\0", b"ni2\0"):
+    if head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0":
         return "nifti"
+    if head.startswith((b"\x5c\1\0\0", b"\0\0\1\x5c")) or head[4:8] == b"ni2\0":
+        return "pair"
+    if head.startswith(b"NRRD000"):
+        return "NRRD"
+    if re.search(rb"(?:^|\n)NDims *=", head):
+        return "MetaImage"
+    if re.match(rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0-\x0a]", head, re.DOTALL):
+        return "mgh"
     # Old DICOM files have no preamble and open with a tag of group 2 or 8.
     return "dicom" if head.startswith((b"\2\0", b"\x08\0", b"\0\x08")) else None
 
 
-def is_gzipped(path: Path) -> bool:
-    """Whether the content is compressed with gzip."""
+def header_of(path: Path) -> Path | None:
+    """The header file that this file belongs to, if it is the other half of a pair."""
+    for ending, headers in COMPANIONS.items():
+        if path.name.lower().endswith(ending):
+            names = (path.name[: -len(ending)] + s for h in headers for s in (h, h.upper()))
+            return next(filter(Path.is_file, map(path.with_name, names)), None)
+    return None
+
+
+def pair_of(path: Path) -> list[Path]:
+    """The file, and any other that belongs to the same scan."""
+    header = header_of(path) or path
+    endings = [end for end, headers in COMPANIONS.items() if header.suffix.lower() in headers]
+    return [header, *filter(Path.is_file, (header.with_name(header.stem + e) for e in endings))]
+
+
+def open_unzipped(path: Path) -> gzip.GzipFile | BufferedReader:
+    """Open a file whose content may be compressed with gzip."""
     with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+        compressed = file.read(2) == GZIP
+    return gzip.open(path) if compressed else path.open("rb")

@@ -1,17 +1,21 @@
 """The one reader that every command goes through."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
 
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.workers import workers_within
-from noctule.scans.finding import Source, find_scans
-from noctule.scans.formats import SUPPORTED, detect_format
-from noctule.scans.pictures import read_picture, read_tiff
-from noctule.scans.scan import MOST_PIXELS, Scan
+from noctule.scans.finding import DOUBTFUL, Finds, add_files, find_scans
+from noctule.scans.formats import ARCHIVE_SUFFIXES, SUPPORTED, detect_format, header_of, pair_of
+from noctule.scans.readers.pictures import read_picture
+from noctule.scans.scan import MOST_PIXELS, Request, Scan
+from noctule.scans.source import Source, split_name
+
+MOST_OFFERED = 12
 
 
 class UnreadableError(InputError):
@@ -25,21 +29,38 @@ class UnreadableError(InputError):
         return f"{self.path}: {self.reason}"
 
 
-def read_scan(path: str | os.PathLike[str] | Source) -> Scan:
-    """Read a picture, a DICOM or NIfTI file, or a folder that holds one DICOM series.
+def read_scan(path: str | os.PathLike[str]) -> Scan:
+    """Read a picture, a volume's file, or a folder that holds one DICOM series.
 
-    Where a folder holds several series, `folder#3` names the one numbered 3.
+    Where a folder holds several series, `folder#3` names the one numbered 3, and `folder#3-echo2`
+    its second echo.
 
     Raises:
         InputError: the scan is missing, damaged, too large or of inconsistent geometry.
     """
-    source = path if isinstance(path, Source) else Source(Path(path).expanduser())
+    return read_source(Source(Path(path).expanduser()))
+
+
+def read_source(source: Source, request: Request | None = None) -> Scan:
+    """As `read_scan`, for a scan that may have been located already."""
+    with blaming(source.path):
+        return decode(locate_source(source), request or Request())
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong into an `UnreadableError` of this file."""
     try:
-        return _read(locate_source(source))
+        yield
+        return
+    except UnreadableError:
+        raise
     except InputError as error:
         reason = str(error)
     except PermissionError:
         reason = "you have no permission to read it"
+    except FileNotFoundError as error:
+        reason = f"its file {Path(error.filename or path).name} is missing. Copy it too"
     except Image.DecompressionBombError:
         reason = f"it is larger than the limit of {MOST_PIXELS:,} pixels. Crop or shrink it"
     except MemoryError:
@@ -47,57 +68,107 @@ def read_scan(path: str | os.PathLike[str] | Source) -> Scan:
     except Exception as error:  # decoders raise every kind of exception on damaged files
         detail = " ".join(str(error).split())[:200] or type(error).__name__
         reason = f"it is damaged or cut short ({detail}). Copy or export it again"
-    raise UnreadableError(source.path, reason)
+    raise UnreadableError(path, reason)
 
 
 def reading_workers(sources: Sequence[Source], copies: int = 1) -> int:
     """How many of these scans may be read at once, judging by a sample's file sizes."""
     sample = sources[:: max(1, len(sources) // 32)]
-    files = [s.slices or (s.path.iterdir() if s.path.is_dir() else [s.path]) for s in sample]
-    largest = max((sum(f.stat().st_size for f in each if f.is_file()) for each in files), default=0)
+    largest = max((sum(f.stat().st_size for f in files_of(each)) for each in sample), default=0)
     # Compressed integers grow about twelvefold as float32 with a working copy.
     return workers_within(12 * largest * copies)
 
 
-def _read(source: Source) -> Scan:
-    # DICOM and NIfTI libraries load on first use, to keep commands quick to start.
-    match "dicom" if source.slices else detect_format(source.path):
+def files_of(source: Source) -> list[Path]:
+    """The files that a source may draw on, found without opening any."""
+    path = split_name(source.path)[0]
+    if source.slices or not path.exists():
+        return list(source.slices)
+    if path.is_dir():
+        return [file for file in path.rglob("*") if file.is_file()]
+    return pair_of(path)
+
+
+def decode(source: Source, request: Request) -> Scan:
+    """Read a located source. The larger libraries load on first use, to keep commands quick."""
+    path = header_of(source.path) or source.path
+    match found := "dicom" if source.slices else detect_format(path):
         case "picture":
-            return read_picture(source.path)
+            return read_picture(path, request)
         case "tiff":
-            return read_tiff(source.path)
+            from noctule.scans.readers.tiff import read_tiff
+
+            return read_tiff(path, request)
         case "dicom":
-            from noctule.scans.dicom import read_dicom
+            from noctule.scans.dicom.pixels import read_dicom
 
-            return read_dicom(source.slices or [source.path])
-        case "nifti":
-            from noctule.scans.nifti import read_nifti
+            return read_dicom(source.files, request, source.frames)
+        case "nifti" | "pair" | "mgh":
+            from noctule.scans.readers import nifti
 
-            return read_nifti(source.path)
-    if source.path.stat().st_size == 0:
+            readers = {"nifti": nifti.read_nifti, "pair": nifti.read_pair, "mgh": nifti.read_mgh}
+            return readers[found](path, request)
+        case "NRRD" | "MetaImage":
+            from noctule.scans.readers.itk import read_itk
+
+            return read_itk(path, found, request)
+    if path.stat().st_size == 0:
         raise InputError("the file is empty. Copy or export it again")
+    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
+        raise InputError("it is an archive. Unpack (unzip) it, and give the folder that comes out")
+    if path.suffix.lower() == ".img":
+        raise InputError(f"its header {path.stem}.hdr is missing. Copy that too")
     raise InputError(f"it is not a {SUPPORTED} file. Convert it to one of these")
 
 
 def locate_source(source: Source) -> Source:
-    """The source itself, or the one scan that its folder or `folder#series` stands for."""
-    if source.slices or (path := source.path).is_file():
+    """The source itself, or the one scan that its folder, DICOMDIR or `#name` stands for."""
+    if source.slices:
         return source
-    name, _, series = ("", "", "") if path.is_dir() else str(path).rpartition("#")
-    folder = Path(name) if name else path
-    if not folder.is_dir():
+    path, name = split_name(source.path)
+    if not path.exists():
         raise InputError("there is no such file or folder")
-    sources = find_scans(folder).sources
-    chosen = [s for s in sources if not name or s.path == path or s.series == series]
-    if len(chosen) == 1:
-        return chosen[0]
-    if not sources:
-        raise InputError("the folder holds no scan")
-    options = "; ".join(
-        f"{os.path.relpath(s.path, folder.parent)} ({count(len(s.slices) or 1, 'file')}"
-        + (f", {s.description})" if s.description else ")")
-        for s in sources[:8]
+    if is_dicomdir(path):
+        path = path.parent
+    if path.is_dir():
+        finds = find_scans(path)
+    elif not header_of(path) and detect_format(path) == "dicom":
+        add_files(finds := Finds(), path.parent, [path])
+        if not name and not any(each.frames for each in finds.sources):
+            return source
+    elif name:
+        raise InputError(f"{path.name} holds just one scan. Leave out #{name}")
+    else:
+        return source
+    chosen, aside = (
+        [s for s in each if _is_named(s, name)] for each in (finds.sources, finds.aside)
     )
-    raise InputError(
-        f"the folder holds {len(sources)} separate series or images. Name one of them: {options}"
+    if len(chosen := (chosen or aside) if name else finds.sources) == 1:
+        return chosen[0]
+    raise InputError(_what_it_holds(path, finds))
+
+
+def is_dicomdir(path: Path) -> bool:
+    """Whether it is the index of a DICOM disc, which stands for the folder that it lies in."""
+    return path.name.upper() == "DICOMDIR" and path.is_file()
+
+
+def _is_named(source: Source, name: str) -> bool:
+    own = source.path.name.rpartition("#")[2]
+    return name in (own, source.series.partition(" ")[0]) or own.endswith(f"-{name}")
+
+
+def _what_it_holds(path: Path, finds: Finds) -> str:
+    if not finds.sources:
+        others = [file.name for kind in DOUBTFUL for file in finds.passed_over[kind]]
+        hint = f", only files such as {others[0]}. Unpack or convert those" if others else ""
+        return f"the folder holds no scan{hint}"
+    options = "; ".join(
+        f"{os.path.relpath(each.path, path.parent)} ({count(len(each.files), 'file')}"
+        + (f", {each.description})" if each.description else ")")
+        for each in finds.sources[:MOST_OFFERED]
+    )
+    return (
+        f"it holds {len(finds.sources)} separate series, echoes or images. Name one of them: "
+        f"{options}"
     )

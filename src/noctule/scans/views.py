@@ -99,9 +99,9 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
 
 
 def is_ct(scan: Scan) -> bool:
-    """Whether the values are Hounsfield units: by the DICOM tag, else by their air and tissue."""
-    if modality := scan.tags.get("Modality"):
-        return modality == "CT"
+    """Whether the values are Hounsfield units: by DICOM tags, else by their air and tissue."""
+    if scan.tags.get("Modality"):
+        return scan.tags.get("units") == "Hounsfield"
     counts, _ = np.histogram(
         spread_sample(scan.pixels), [-np.inf, -1100, -900, -700, -500, -100, 100, np.inf]
     )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from noctule.cohort.case import Case, heading_key, one_spelling
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.headings import is_identifier
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
@@ -161,7 +162,8 @@ def subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, list[int]]
     for column in cases[0].columns:
         cells = one_spelling([case.columns[column] for case in cases])
         values = sorted(set(cells))
-        if cells == [case.patient for case in cases] or heading_key(column) == "split":
+        is_patient = is_identifier(column) or cells == [case.patient for case in cases]
+        if is_patient or heading_key(column) == "split":
             continue
         if 1 < len(values) <= min(MOST_SUBGROUPS, len(cases) / 2):
             places = {v: [at for at, cell in enumerate(cells) if cell == v] for v in values}
@@ -170,5 +172,5 @@ def subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, list[int]]
 
 def output_name(number: int, case: Case) -> str:
     """A file name for a case that is unique and safe, and still recognisable."""
-    stem = Path(case.path.replace("\\", "/")).name.split(".")[0]
+    stem = Path(case.posix_path).name.split(".")[0]
     return f"{number + 1:04}-" + "".join(c if c.isalnum() or c == "-" else "_" for c in stem)[:60]

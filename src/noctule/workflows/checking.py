@@ -14,7 +14,7 @@ def check(data: PathLike, *, progress: Progress = silent, **layout: Unpack[Layou
 
     Args:
         data: a label sheet, a folder that holds one, or a folder of class folders.
-        layout: `path_column`, `label_column`, `mask_column`, `patient_column`, `split_column`
-            and `patient_pattern`, where the data departs from the usual headings.
+        layout: `path_column`, `label_column`, `mask_column`, `patient_column`, `split_column`,
+            `patient_pattern` and a sheet's `encoding`, where the data departs from the usual.
     """
     return audit_cohort(load_cohort(data, layout, progress))

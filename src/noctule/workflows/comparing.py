@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from noctule.cohort.case import Layout
-from noctule.cohort.cohort import load_cohort
+from noctule.cohort.cohort import load_usable_cohort
 from noctule.estimators.searching import Search
 from noctule.evaluation.differences import paired_difference
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError
+from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
 from noctule.recipes.catalogue import Changes, load_recipe
 from noctule.recipes.labels.recipe import LabelRecipe
@@ -37,6 +38,7 @@ class Entry:
     against: str
 
 
+@explaining_gpu_memory()
 def compare(
     data: PathLike,
     out: PathLike,
@@ -79,12 +81,13 @@ def compare(
     options = {"out": out, "recipe": named, "controls": controls or None, "set": set, **layout}
     about = {**design.about("compare", data, title, **options), "notices": []}
     with connect(scheduler) as cluster:
-        cohort = load_cohort(data, layout, progress)
-        cohort.require_readable()
+        cohort = load_usable_cohort(data, layout, progress)
         experiments = [
             Experiment(entry.recipe, cohort, design, device, cluster) for entry in entries
         ]
-        with folder.writing(" ".join(each.identity() for each in experiments)) as staged:
+        identity = " ".join(each.identity() for each in experiments)
+        recipe_files = [Path(_split_variant(name)[0]).expanduser() for name in named]
+        with folder.writing(identity, lambda: cohort.listed.files() + recipe_files) as staged:
             runs: dict[str, dict[str, Any]] = {}
             headlines: dict[str, Headline] = {}
             for number, entry in enumerate(entries, 1):
@@ -105,9 +108,13 @@ def compare(
 
 def load_variant(name: str, changes: Changes, *last: Changes) -> Recipe:
     """The recipe of `NAME:KEY=VALUE,...`, whose own settings override `changes`."""
-    source, *variant = re.split(r":(?=[\w.-]+=)", name, maxsplit=1)
+    source, *variant = _split_variant(name)
     own = re.split(r",\s*(?=[\w.-]+=)", variant[0]) if variant else []
     return load_recipe(source, changes, own, *last)
+
+
+def _split_variant(name: str) -> list[str]:
+    return re.split(r":(?=[\w.-]+=)", name, maxsplit=1)
 
 
 def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """`evaluate`: score a saved model on another cohort."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -7,14 +8,15 @@ from typing import Unpack
 import numpy as np
 
 from noctule.cohort.case import Layout
-from noctule.cohort.cohort import Cohort, load_cohort
-from noctule.cohort.fingerprints import recognise
+from noctule.cohort.cohort import Cohort, load_usable_cohort
+from noctule.cohort.copies.fingerprints import finds_moved_copies, recognise
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.features.cache import open_cache
 from noctule.features.store import open_store
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.bundle import part
 from noctule.foundation.errors import InputError, count
+from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import Model, load
@@ -24,6 +26,7 @@ from noctule.workflows.options import command_line, title_of
 from noctule.workflows.results import Result, provenance, write_outcome, write_report
 
 
+@explaining_gpu_memory()
 def evaluate(
     model: PathLike | Model,
     data: PathLike,
@@ -45,39 +48,49 @@ def evaluate(
     folder = OutputFolder(Path(out).expanduser(), "evaluate", overwrite)
     loaded = load(model)
     folder.require_free()
-    cohort = load_cohort(data, layout, progress)
-    cohort.require_readable()
+    cohort = load_usable_cohort(data, layout, progress)
     if loaded.classes:
         spelling = {name: find_class(name, loaded.classes) for name in cohort.classes}
         cohort = replace(
             cohort, cases=[replace(c, label=spelling.get(c.label) or "") for c in cohort.cases]
         )
-    seen = _seen(loaded, cohort, same_patients)
+    fingerprints = {name: a.numpy() for name, a in part(loaded.learnt.arrays, "seen").items()}
+    seen = _seen(fingerprints, cohort, same_patients)
     runtime = loaded.runtime(device)
     study = make_study(loaded.recipe, cohort, runtime, positive, loaded.learnt)
     fold = Fold(FINAL, "external", np.flatnonzero(seen), np.flatnonzero(~seen), 0)
-    left_out = (
-        "Left out because the model was trained on them, a copy or their patient: "
-        f"{count(len(fold.train), 'scan')}."
-    )
+    notices = list(filter(None, [runtime.hardware.note]))
+    if seen.any():
+        notices.append(
+            "Left out because the model was trained on them, a copy or their patient: "
+            f"{count(len(fold.train), 'scan')}."
+        )
+    if not finds_moved_copies(fingerprints):
+        notices.append(
+            "This model is of format 1, which cannot recognise turned or cropped copies of its "
+            "training scans. Train it again to have those left out."
+        )
     options = {"out": out, "same_patients": same_patients, "positive": positive, **layout}
     arguments = ["MODEL" if isinstance(model, Model) else model, data]
     unsplit = replace(cohort, cases=[replace(case, split="train") for case in cohort.cases])
-    with folder.writing("evaluate") as staged, open_store(folder.work) as store:
+    with (
+        folder.writing("evaluate", cohort.listed.files) as staged,
+        open_store(folder.work) as store,
+    ):
         with open_cache() as cache:
             study.describe(cache, store, progress)
         outcome = study.conclude([fold], [study.apply(loaded.learnt, fold.held)], 0)
         metrics = {
             "title": f"{title_of(data)}: external validation",
             "command": command_line("evaluate", arguments, options),
-            "notices": [left_out] * bool(seen.any()),
+            "notices": notices,
             "recipe": loaded.recipe.recipe,
             **{"external" if k == "test" else k: value for k, value in outcome.metrics.items()},
             "cross_validation": loaded.learnt.facts["cross_validation"],
             "left_out": [cohort.cases[row].path for row in fold.train],
             "options": {"seed": 0},
             "citations": loaded.recipe.citations,
-            **provenance(unsplit, runtime.hardware),
+            **provenance(unsplit, runtime.hardware, None),
         }
         columns = {name: [c for c in each if c != "fold"] for name, each in outcome.columns.items()}
         predictions = write_outcome(staged, replace(outcome, columns=columns))
@@ -85,11 +98,8 @@ def evaluate(
     return Result(folder.path, metrics, predictions)
 
 
-def _seen(model: Model, cohort: Cohort, same_patients: bool | None) -> Array:
+def _seen(fingerprints: Mapping[str, Array], cohort: Cohort, same_patients: bool | None) -> Array:
     """Marks the cases that share a picture or a patient with the model's training."""
-    fingerprints = {
-        name: array.numpy() for name, array in part(model.learnt.arrays, "seen").items()
-    }
     pictured, named = recognise(fingerprints, cohort)
     seen = np.isin(cohort.groups, cohort.groups[pictured])
     if same_patients is None and (doubtful := named & ~seen).any():

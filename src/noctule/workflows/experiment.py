@@ -11,22 +11,23 @@ from typing import Any
 import torch
 
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.fingerprints import fingerprint
+from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.evaluation.folds import Fold, plan_folds
 from noctule.evaluation.loop import run_folds
 from noctule.features.cache import open_cache
 from noctule.features.store import open_store
 from noctule.foundation.bundle import Bundle, nest, part
+from noctule.foundation.checksums import code_checksum
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.progress import Progress
-from noctule.foundation.version import VERSION
 from noctule.foundation.writing import write_whole
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
 from noctule.recipes.recipe import Recipe
-from noctule.runs.model import MODEL_FILE, Model
+from noctule.runs.folder import MODEL_FILE
+from noctule.runs.model import Model
 from noctule.studies.kinds import make_study
 from noctule.studies.study import Outcome, Row
 from noctule.workflows.options import Design
@@ -58,7 +59,7 @@ class Experiment:
         self.design = design
         self.runtime = Runtime(choose_hardware(device, recipe.precision), Weights(), cluster)
         self.study = make_study(recipe, self.cohort, self.runtime, design.positive)
-        strata = self.study.strata(None if design.split_by else design.folds)
+        strata = self.study.strata(design.dealt_folds)
         self.plan = plan_folds(cohort, strata, **design.folding)
         self.study.require_trainable(self.plan)
         recipe.find_weights(self.runtime)
@@ -68,7 +69,7 @@ class Experiment:
         labels, groups = [case.label for case in self.cohort.cases], self.cohort.groups.tolist()
         scans = [(p.digest, p.affine, p.spacing, p.marks, p.tags) for p in self.cohort.profiles]
         folds = [(fold.train.tolist(), fold.held.tolist(), fold.seed) for fold in self.plan]
-        facts = (VERSION, self.recipe, self.runtime.local, labels, groups, scans, folds)
+        facts = (code_checksum(), self.recipe, self.runtime.local, labels, groups, scans, folds)
         return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()
 
     def run(self, folder: Path, work: Path, about: dict[str, Any], progress: Progress) -> Finished:
@@ -83,13 +84,14 @@ class Experiment:
         outcome = self.study.conclude(self.plan, results, self.design.seed)
         metrics = {
             **about,
+            "notices": [*about["notices"], *filter(None, [self.runtime.hardware.note])],
             "recipe": self.recipe.recipe,
             **outcome.metrics,
             "options": self.design.model_dump(),
             "seconds": seconds,
             "fits": list(map(_notes, self.plan, results)),
             "citations": self.recipe.citations,
-            **provenance(self.cohort, self.runtime.hardware),
+            **provenance(self.cohort, self.runtime.hardware, self.design.dealt_folds),
         }
         self._model(results[0], outcome).save(folder / MODEL_FILE)
         write_whole(folder / "recipe.toml", self.recipe.toml())

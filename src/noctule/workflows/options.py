@@ -28,6 +28,11 @@ class Design(Settings):
         """The arguments of `plan_folds`."""
         return self.model_dump(exclude={"positive"})
 
+    @property
+    def dealt_folds(self) -> int | None:
+        """Into how many folds patients are dealt; None where a column makes the folds."""
+        return None if self.split_by else self.folds
+
     def about(
         self, command: str, data: PathLike, title: str | None, **options: Any
     ) -> dict[str, Any]:

@@ -18,15 +18,16 @@ class Predicted:
 
     folder: Path
     predictions: Sequence[Row]
+    notes: Sequence[str] = ()
 
     @property
     def failed(self) -> list[Row]:
-        """The rows of the scans that could not be read; `error` says why."""
+        """The rows of the scans for which something failed; `error` says what."""
         return [row for row in self.predictions if row["error"]]
 
     def page(self) -> Page:
         """The first rows, and anything that needs attention."""
-        done = [row for row in self.predictions if not row["error"]]
+        done = [row for row in self.predictions if not row["error"] or row.get("stages")]
         filled = {name for row in done for name, cell in row.items() if cell} | {"lesion_count"}
         columns = [name for name in self.predictions[0] if name in filled]
         rows = [
@@ -53,7 +54,7 @@ class Predicted:
         return Page(
             "Predictions",
             [headline],
-            doubts,
+            [*doubts, *self.notes],
             {"": [Table("Predictions", columns, rows, note)] if done else []},
         )
 

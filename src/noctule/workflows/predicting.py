@@ -1,6 +1,7 @@
 """`predict`: apply a saved model to new scans."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike as OsPathLike
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Unpack
 
 from noctule.cohort.case import Case, Layout
+from noctule.cohort.listing import Listing
 from noctule.exporting.dicom_seg import require_highdicom, to_dicom_seg
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, count, in_a_list
+from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.writing import csv_line, write_whole
 from noctule.runs.folder import OutputFolder
@@ -23,6 +26,7 @@ from noctule.workflows.remote import reachable
 from noctule.workflows.results import csv_lines, narrowed
 
 
+@explaining_gpu_memory()
 def predict(
     model: PathLike | Model,
     inputs: PathLike | Iterable[PathLike],
@@ -52,17 +56,19 @@ def predict(
             sensitivity on held-out training scans.
         dicom_seg: also write the lesions of each DICOM series as a DICOM SEG.
         region: for the vgg-elm recipes, score every window in this box: "100:140,80:120,17:18".
-        pixel_mm: the pixel size of pictures, for a lesion finder.
+        pixel_mm: for a lesion finder, the pixel size of scans whose files state none.
     """
     folder = OutputFolder(Path(out).expanduser(), "predict", overwrite)
     model = load(model)
     folder.require_free()
-    cases = model.cases([inputs] if isinstance(inputs, str | OsPathLike) else list(inputs), layout)
-    if pixel_mm is not None and not pixel_mm > 0:
+    inputs = [inputs] if isinstance(inputs, str | OsPathLike) else list(inputs)
+    listed = model.list_inputs(inputs, layout, folder.written())
+    if pixel_mm is not None and not 0 < pixel_mm < math.inf:
         raise InputError(f"--pixel-mm is {pixel_mm}; give a size above 0, such as 0.5.")
-    cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in _new(cases, folder)]
-    if dicom_seg and model.classes:
-        raise InputError("--dicom-seg is for a lesion finder, and this model is a classifier.")
+    cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in listed.cases]
+    if (dicom_seg or pixel_mm) and model.classes:
+        option = "--dicom-seg" if dicom_seg else "--pixel-mm"
+        raise InputError(f"{option} is for a lesion finder, and this model is a classifier.")
     if dicom_seg:
         require_highdicom()
     asked = {"explain": explain, "sensitivity": sensitivity, "positive": positive, "region": region}
@@ -70,21 +76,29 @@ def predict(
         cases, runtime = reachable(cases, cluster), model.runtime(device, cluster)
         predictor = make_predictor(model.recipe, model.learnt, runtime, asked)
         answers = tracked(predictor.answers(cases, runtime), "Predicting", len(cases), progress)
-        with folder.writing("predict") as staged:
+        with folder.writing("predict", listed.files) as staged:
             rows = _write(staged, zip(answers, cases, strict=True), predictor.columns, dicom_seg)
-    return Predicted(folder.path, rows)
+    notes = [*filter(None, [runtime.hardware.note]), *_notes(listed, rows, pixel_mm)]
+    return Predicted(folder.path, rows, notes)
 
 
-def _new(cases: list[Case], folder: OutputFolder) -> list[Case]:
-    """An earlier run's heat maps and masks are no new scans."""
-    if written := folder.written():
-        cases = [case for case in cases if case.source.path.resolve() not in written]
-    if not cases:
-        raise InputError(
-            f"The inputs are results in {folder.path}, which would be replaced. Choose another "
-            "--out."
+def _notes(listed: Listing, rows: Sequence[Row], pixel_mm: float | None) -> Iterator[str]:
+    """Sentences on whatever was given and not used."""
+    yield from listed.notes
+    if kinds := [f"{kind} ({len(files):,})" for kind, files in listed.passed_over.items() if files]:
+        yield f"Passed over: {in_a_list(kinds)}."
+    given = (case.pixel_mm or pixel_mm for case in listed.cases)
+    used = (row.get("voxel_mm") for row in rows)
+    if overruled := sum(
+        bool(size and own and not own.startswith(f"{size:.4g} x"))
+        for size, own in zip(given, used, strict=True)
+    ):
+        yield (
+            f"The pixel size that you gave was not used for {count(overruled, 'scan')} whose file "
+            "states its own (column `voxel_mm`)."
         )
-    return cases
+    if skipped := sum(row.get("dicom_seg") == row["error"] == "" for row in rows):
+        yield f"No DICOM SEG was written for {count(skipped, 'scan')} that is no DICOM series."
 
 
 def _write(
@@ -106,10 +120,23 @@ def _write(
             (row,) = answer.tables["predictions.csv"]
             for name, content in answer.files.items():
                 write_whole(folder / name, content)
-                if dicom_seg and (segmentation := to_dicom_seg(case.source, folder / name)):
-                    row["dicom_seg"] = f"{name.partition('.')[0]}.seg.dcm"
-                    write_whole(folder / row["dicom_seg"], segmentation)
+                if dicom_seg:
+                    row |= _write_segmentation(case, folder, name)
             for name, rows in answer.tables.items():
                 tables[name].write(csv_lines(rows, columns[name]))
             predictions += narrowed([row], headings)
     return predictions
+
+
+def _write_segmentation(case: Case, folder: Path, mask: str) -> Row:
+    """The cells that this adds to the scan's row. A failure costs no other result."""
+    try:
+        content = to_dicom_seg(case.source, folder / mask)
+    except Exception as error:  # highdicom refuses odd headers with errors of many kinds
+        detail = " ".join(str(error).split())[:200]
+        return {"error": f"its lesions are counted, but no DICOM SEG could be made ({detail})"}
+    if content is None:
+        return {}
+    name = f"{mask.partition('.')[0]}.seg.dcm"
+    write_whole(folder / name, content)
+    return {"dicom_seg": name}

@@ -49,12 +49,12 @@ class Result:
         return render_summary(summary_page(self.metrics))
 
 
-def provenance(cohort: Cohort, hardware: Hardware) -> dict[str, Any]:
+def provenance(cohort: Cohort, hardware: Hardware, folds: int | None) -> dict[str, Any]:
     """The part of metrics.json that says what the data were and what they ran on."""
     versions = {name: version(name) for name in ("torch", "timm", "numpy", "scipy")}
     return {
         "format_version": FORMAT_VERSION,
-        "audit": asdict(audit_cohort(cohort)),
+        "audit": asdict(audit_cohort(cohort, folds)),
         "hardware": (
             f"{hardware.device.type.upper()} in {str(hardware.dtype).removeprefix('torch.')}"
         ),

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Unpack
 
 from noctule.cohort.case import Layout
-from noctule.cohort.cohort import load_cohort
+from noctule.cohort.cohort import load_usable_cohort
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
+from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
 from noctule.recipes.catalogue import Changes, load_recipe
 from noctule.runs.folder import OutputFolder
@@ -16,6 +17,7 @@ from noctule.workflows.options import Design
 from noctule.workflows.results import Result
 
 
+@explaining_gpu_memory()
 def train(
     data: PathLike,
     out: PathLike,
@@ -62,8 +64,7 @@ def train(
     chosen = None if recipe is None else load_recipe(recipe, set)
     notices: list[str] = []
     with connect(scheduler) as cluster:
-        cohort = load_cohort(data, layout, progress)
-        cohort.require_readable()
+        cohort = load_usable_cohort(data, layout, progress)
         if chosen is None:
             name, settings, notices = choose_recipe(cohort, design.folding)
             chosen = load_recipe(name, settings, set)
@@ -71,6 +72,9 @@ def train(
                 progress(f"Recipe: {name}", 0, 0)
         experiment = Experiment(chosen, cohort, design, device, cluster)
         about = design.about("train", data, title, out=out, recipe=recipe, set=set, **layout)
-        with folder.writing(experiment.identity()) as staged:
+        recipe_files = [] if recipe is None else [Path(recipe).expanduser()]
+        with folder.writing(
+            experiment.identity(), lambda: cohort.listed.files() + recipe_files
+        ) as staged:
             finished = experiment.run(staged, folder.work, {**about, "notices": notices}, progress)
     return Result(folder.path, finished.metrics, finished.predictions)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from noctule.foundation.aliases import Array
-from noctule.scans.masks import borders
+from noctule.scans.masks.lesions import borders
 
 
 def sfta(image: Array, thresholds: int = 8) -> Array:

@@ -9,7 +9,7 @@ from noctule.cohort.case import Case
 from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.describer import Features
-from noctule.foundation.version import VERSION
+from noctule.foundation.checksums import code_checksum
 from noctule.networks.runtime import Runtime
 from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.studies.masks.held_scan import open_marked
@@ -30,7 +30,9 @@ class MarkedDescriber:
             return self._describe(case)
         settings = self.recipe.model_dump(exclude={"recipe", "elm", "search"})
         scan = (case.split, profile.digest, profile.marks, profile.spacing, profile.affine)
-        entry = self.cache.entry(repr((VERSION, settings, self.runtime, self.in_pixels, scan)))
+        entry = self.cache.entry(
+            repr((code_checksum(), settings, self.runtime, self.in_pixels, scan))
+        )
         if (features := self.cache.load(entry)) is None:
             self.cache.store(entry, features := self._describe(case))
         return features

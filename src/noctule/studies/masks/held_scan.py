@@ -14,7 +14,7 @@ from noctule.foundation.bundle import Bundle, State
 from noctule.lesions.frame import Frame
 from noctule.lesions.matching import Reference
 from noctule.recipes.masks.recipe import MaskRecipe
-from noctule.scans.masks import read_mask
+from noctule.scans.masks.reading import read_mask
 from noctule.scans.scan import Scan
 from noctule.studies.masks.prediction import lesion_answer, open_frame
 from noctule.studies.study import Row, identify
@@ -26,7 +26,11 @@ def open_marked(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame, Reference]
     """A case's scan, its frame, and its lesions in that frame."""
     assert case.mask is not None
     scan, frame = open_frame(case, in_pixels=in_pixels)
-    return scan, frame, Reference.of(frame.turn.apply(read_mask(case.mask, scan)), frame.spacing)
+    return (
+        scan,
+        frame,
+        Reference.of(frame.turn.apply(read_mask(case.mask, scan).inside), frame.spacing),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,6 @@ class HeldScan:
         findings = recipe.detect(state, described, frame)
         patches = recipe.patch_counts(state, described)
         answer = lesion_answer(row, case, scan, frame, findings)
-        voxel = float(frame.spacing.prod())
         arrays = {
             "scores": findings.scores,
             "detected": findings.detected,
@@ -64,9 +67,10 @@ class HeldScan:
         counts = {
             "lesions": reference.count,
             "kept": int(described["matches"].unique().count_nonzero()),
-            "volume": len(arrays["outlined"]) * voxel,
-            "true_volume": len(reference.voxels) * voxel,
-            "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()) * voxel,
+            "voxels": len(arrays["outlined"]),
+            "true_voxels": len(reference.voxels),
+            "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()),
+            "voxel_mm3": scan.voxel_mm3,
             "patches": None if patches is None else patches.tolist(),
         }
         return Bundle(

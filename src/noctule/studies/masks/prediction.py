@@ -1,5 +1,6 @@
 """Finding lesions in one scan, and turning them into rows and files on the scan's own grid."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -13,66 +14,74 @@ from noctule.lesions.findings import Findings
 from noctule.lesions.frame import Frame
 from noctule.networks.runtime import Runtime
 from noctule.recipes.masks.recipe import MaskRecipe
-from noctule.scans.masks import encode_mask
-from noctule.scans.reading import UnreadableError, read_scan, reading_workers
-from noctule.scans.scan import Scan
+from noctule.scans.masks.writing import encode_mask
+from noctule.scans.reading import UnreadableError, blaming, read_source, reading_workers
+from noctule.scans.scan import MOST_VOXELS_SEARCHED, Request, Scan
 from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
 
 SCAN_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
+SCAN_SIZES = ["voxels", "area_mm2", "voxel_mm"]
 LESION_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm", "volume_mm3", "score", "detected"]
-MOST_VOXELS = 100_000_000
+LESION_SIZES = ["voxels", "area_mm2"]
 MOST_WINDOWS = 100_000
 WORKING_COPIES = 8  # of a scan, beyond what reading it takes
 
 
 def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
     """A case's scan and frame. With `in_pixels`, every pixel counts as 1 mm."""
-    scan = read_scan(case.source)
-    spacing = (1.0,) * scan.pixels.ndim if in_pixels else case.spacing(scan)
-    if spacing is None:
-        raise UnreadableError(
-            case.source.path,
-            "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
-            "pixel_mm or with --pixel-mm",
-        )
-    if scan.pixels.size > MOST_VOXELS:
-        raise UnreadableError(
-            case.source.path,
-            f"it has more than {MOST_VOXELS:,} voxels, a lesion finder's limit. Crop it",
-        )
-    return scan, Frame.of(scan, spacing)
+    scan = read_source(case.source, Request(MOST_VOXELS_SEARCHED)).with_pixel_size(case.pixel_mm)
+    spacing = (1.0,) * scan.pixels.ndim if in_pixels else scan.spacing
+    with blaming(case.source.path):
+        if spacing is None:
+            raise InputError(
+                "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
+                "pixel_mm or with --pixel-mm"
+            )
+        return scan, Frame.of(scan, spacing)
 
 
 def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: Findings) -> Answer:
     """The scan's row, its lesions' rows, and its mask."""
-    voxel, mask = float(frame.spacing.prod()), frame.turn.undo(findings.mask)
-    indices = frame.turn.indices(findings.points)
-    affine = scan.affine
-    if affine is None:
-        affine = np.diag([*frame.spacing[np.argsort(frame.turn.axes)], 1])
-    world = indices @ affine[:3, :3].T + affine[:3, 3]
+    mask, indices = frame.turn.undo(findings.mask), frame.turn.indices(findings.points)
+    if scan.affine is None:
+        world = np.where(indices, indices * scan.voxel_mm, 0 * scan.voxel_mm[0])
+    else:
+        world = indices @ scan.affine[:3, :3].T + scan.affine[:3, 3]
+    area = math.prod(scan.voxel_mm[:2]) if scan.pixels.ndim == 2 else math.nan
     columns = [
         *indices.T,
         *world.round(3).T,
-        (findings.sizes * voxel).round(3),
+        (findings.sizes * scan.voxel_mm3).round(3),
         findings.scores.astype(float).round(6),
         findings.detected.astype(int),
+        findings.sizes,
+        (findings.sizes * area).round(3),
     ]
     lesions = [
-        identify(case) | dict(zip(LESION_COLUMNS, cells, strict=True))
+        identify(case) | dict(zip(LESION_COLUMNS + LESION_SIZES, map(_cell, cells), strict=True))
         for cells in zip(*(column.tolist() for column in columns), strict=True)
     ]
+    voxels = int(mask.sum())
+    steps = " x ".join("?" if math.isnan(step) else f"{step:.4g}" for step in scan.voxel_mm)
     suffix, content = encode_mask(mask, scan)
     stages = {**findings.stages, "detected": int(findings.detected.sum())}
     row: Row = identify(case) | {
         "lesion_count": stages["detected"],
-        "lesion_volume_mm3": round(int(mask.sum()) * voxel, 3),
+        "lesion_volume_mm3": _cell(round(voxels * scan.voxel_mm3, 3)),
+        "voxels": voxels,
+        "area_mm2": _cell(round(voxels * area, 3)),
+        "voxel_mm": steps if scan.spacing else "",
         "predicted_mask": f"predicted_masks/{output_name(number, case)}{suffix}",
         "stages": " > ".join(f"{left} {name.replace('_', ' ')}" for name, left in stages.items()),
     }
     return Answer(
         {"predictions.csv": [row], "lesions.csv": lesions}, {row["predicted_mask"]: content}
     )
+
+
+def _cell(number: float) -> float | str:
+    """Empty for a size that is unknown."""
+    return "" if math.isnan(number) else number
 
 
 class LesionPredictor(Predictor):
@@ -90,8 +99,8 @@ class LesionPredictor(Predictor):
         self.state = part(model.arrays, "recipe", runtime.hardware.device)
         self.box = None if region is None else _parse_box(region)
         self.columns = {
-            "predictions.csv": ["path", "patient", *SCAN_COLUMNS, "error"],
-            "lesions.csv": ["path", "patient", *LESION_COLUMNS],
+            "predictions.csv": ["path", "patient", *SCAN_COLUMNS, *SCAN_SIZES, "error"],
+            "lesions.csv": ["path", "patient", *LESION_COLUMNS, *LESION_SIZES],
         }
 
     def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:
@@ -104,8 +113,14 @@ class LesionPredictor(Predictor):
             scan, frame = open_frame(case, in_pixels=self.facts["in_pixels"])
             require_dimensions(case, scan.pixels.ndim, self.facts["trained_on"])
             _require_no_mask(case, scan)
+            return self._search(number, case, scan, frame)
         except UnreadableError as error:
             return failure(case, error)
+        except MemoryError:
+            reason = "there is not enough free memory to search it"
+            return failure(case, UnreadableError(case.source.path, reason))
+
+    def _search(self, number: int, case: Case, scan: Scan, frame: Frame) -> Answer:
         region = None
         if self.box is not None:
             chosen = np.zeros((*scan.pixels.shape, 1)[:3], bool)

@@ -25,7 +25,13 @@ from noctule.studies.masks.describing import MarkedDescriber
 from noctule.studies.masks.held_out import HeldOut
 from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan
 from noctule.studies.masks.marks import are_small, lesion_strata
-from noctule.studies.masks.prediction import LESION_COLUMNS, SCAN_COLUMNS, WORKING_COPIES
+from noctule.studies.masks.prediction import (
+    LESION_COLUMNS,
+    LESION_SIZES,
+    SCAN_COLUMNS,
+    SCAN_SIZES,
+    WORKING_COPIES,
+)
 from noctule.studies.study import Headline, Outcome, Study, sections
 
 MEASURES = {"f1": "Lesion F1", "dice": "Mean Dice"}
@@ -111,8 +117,8 @@ class LesionStudy(Study):
         first = ["path", "patient", "fold"]
         repeat = ["repeat"] * any(fold.repeat > 1 for fold in plan)
         columns = {
-            "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *repeat],
-            "lesions.csv": [*first, *LESION_COLUMNS, *repeat],
+            "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *SCAN_SIZES, *repeat],
+            "lesions.csv": [*first, *LESION_COLUMNS, *LESION_SIZES, *repeat],
         }
         trained_on = {len(self.cohort.profiles[row].shape) for row in self.cohort.rows("train")}
         facts = {

@@ -1,15 +1,16 @@
-"""A pydicom decoder for lossless and 12-bit JPEG, for which its usual plugin is GPL."""
+"""A pydicom decoder for JPEG-LS, and for lossless and 12-bit JPEG, through imagecodecs."""
 
 from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
 
 SYNTAXES = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit)
+JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 
 
 def register() -> None:
     """Offer `decode_frame` to pydicom."""
-    for syntax in SYNTAXES:
+    for syntax in (*SYNTAXES, *JPEG_LS):
         get_decoder(syntax).add_plugin("noctule", (__name__, "decode_frame"))
 
 
@@ -22,7 +23,10 @@ def decode_frame(source: bytes, runner: DecodeRunner) -> bytes:
     """Decode one frame, leaving its colour space for pydicom to convert."""
     import imagecodecs
 
-    space = "RGB" if runner.samples_per_pixel == 3 else None
-    values = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
+    if runner.transfer_syntax in JPEG_LS:
+        values = imagecodecs.jpegls_decode(source)
+    else:
+        space = "RGB" if runner.samples_per_pixel == 3 else None
+        values = imagecodecs.jpeg8_decode(source, colorspace=space, outcolorspace=space)
     runner.set_option("planar_configuration", 0)
     return bytes(values.astype(f"<u{runner.bits_allocated // 8}").tobytes())

@@ -1,0 +1,1 @@
+"""Who each scan belongs to: the clues to that, and how they are joined."""

@@ -1,0 +1,1 @@
+"""DICOM: headers, series, pixels, and the objects that hold masks."""

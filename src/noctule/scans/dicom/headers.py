@@ -1,0 +1,134 @@
+"""What a DICOM header says of each frame: where it lies, and which echo or part it shows."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+
+from noctule.scans.dicom.stacking import Placement
+from noctule.scans.formats import open_unzipped
+
+IMPLIED_SYNTAX = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+OTHER_SPACINGS = ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+PARTS = {
+    **dict.fromkeys(("P", "PHASE", "PHASE MAP"), "phase"),
+    **dict.fromkeys(("R", "REAL"), "real"),
+    **dict.fromkeys(("I", "IMAGINARY"), "imaginary"),
+}
+GE_PART = 0x0043102F  # a private tag, since GE's ImageType does not say
+GE_PARTS = {1: "phase", 2: "real", 3: "imaginary"}
+CENTIMETRES = 3  # an ultrasound region's code for its unit
+
+Echo = tuple[float, float]
+"""An echo's time and number."""
+
+
+def open_dataset(path: Path, **options: Any) -> Dataset:
+    """Parse a DICOM file, also one without a preamble. `options` go to `dcmread`."""
+    with open_unzipped(path) as stream:
+        dataset = pydicom.dcmread(stream, force=True, **options)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, little = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = IMPLIED_SYNTAX[bool(implicit), bool(little)]
+    return dataset
+
+
+def frame_count(dataset: Dataset) -> int:
+    """How many pictures the file holds."""
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def is_mosaic(dataset: Dataset) -> bool:
+    """Whether its one picture is a volume's slices side by side, as Siemens stores some."""
+    return "MOSAIC" in values_of(dataset, "ImageType")
+
+
+def placement(dataset: Dataset, frame: int, name: str) -> Placement:
+    """Where a frame lies."""
+    measures = group(dataset, frame, "PixelMeasuresSequence")
+    place = group(dataset, frame, "PlanePositionSequence")
+    turn = group(dataset, frame, "PlaneOrientationSequence")
+    is_tomogram = "RECON TOMO" in values_of(dataset, "ImageType")
+    if is_tomogram and dataset.get("DetectorInformationSequence"):
+        place = turn = dataset.DetectorInformationSequence[0]
+    position = _numbers(place, "ImagePositionPatient", 3)
+    orientation = _numbers(turn, "ImageOrientationPatient", 6)
+    step, thickness, number = (
+        _number(measures, "SpacingBetweenSlices"),
+        _number(measures, "SliceThickness"),
+        _number(dataset, "InstanceNumber"),
+    )
+    if position and orientation and is_tomogram:  # only the first frame's position is given
+        normal = np.cross(orientation[:3], orientation[3:])
+        position = tuple(position + frame * (step or thickness) * normal)
+    if "FrameTime" in dataset or "FrameTimeVector" in dataset:  # the frames are a film
+        step = thickness = 0
+    spacings = [_numbers(measures, "PixelSpacing", 2), _ultrasound_spacing(dataset)]
+    spacings[1:1] = [_numbers(dataset, keyword, 2) for keyword in OTHER_SPACINGS]
+    spacing = next((each for each in spacings if each and min(each) > 0), None)
+    return Placement(name, position, orientation, spacing, abs(step), thickness, number + frame)
+
+
+def complex_part(dataset: Dataset, frame: int) -> str:
+    """'phase', 'real' or 'imaginary' for such an MR image; empty for a magnitude or any other."""
+    if dataset.get("Modality") != "MR":
+        return ""
+    kind = group(dataset, frame, "MRImageFrameTypeSequence")
+    words = values_of(kind, "ComplexImageComponent") or values_of(dataset, "ImageType")[2:4]
+    if str(dataset.get("Manufacturer")).upper().startswith("GE") and GE_PART in dataset:
+        code = dataset[GE_PART].value
+        return GE_PARTS.get(code[0] if isinstance(code, bytes) else code, "")
+    return next((PARTS[word] for word in words if word in PARTS), "")
+
+
+def echo_of(dataset: Dataset, frame: int) -> Echo:
+    """Equal for frames of one echo, and higher for a later one."""
+    effective = _number(group(dataset, frame, "MREchoSequence"), "EffectiveEchoTime")
+    return effective or _number(dataset, "EchoTime"), _number(dataset, "EchoNumbers")
+
+
+def group(dataset: Dataset, frame: int, sequence: str) -> Dataset:
+    """Where a frame's attributes lie: in its own group, the shared one, or the file's top."""
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
+    for each in [*own, *(dataset.get("SharedFunctionalGroupsSequence") or [])]:
+        if each.get(sequence):
+            found: Dataset = each[sequence][0]
+            return found
+    return dataset
+
+
+def values_of(dataset: Dataset, keyword: str) -> list[Any]:
+    """A tag's values, be they none, one or several."""
+    if keyword not in dataset or dataset[keyword].is_empty:
+        return []
+    element = dataset[keyword]
+    return [element.value] if element.VM == 1 else list(element.value)
+
+
+def _ultrasound_spacing(dataset: Dataset) -> tuple[float, ...] | None:
+    sizes = {
+        (10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX))
+        for region in dataset.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("PhysicalUnitsXDirection")
+        == region.get("PhysicalUnitsYDirection")
+        == CENTIMETRES
+    }
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _number(dataset: Dataset, keyword: str) -> float:
+    return (_numbers(dataset, keyword, 1) or (0.0,))[0]
+
+
+def _numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
+    try:
+        numbers = tuple(float(value or 0) for value in values_of(dataset, keyword))
+    except ValueError:  # an anonymiser's text in place of a number
+        return None
+    return numbers if len(numbers) == count and np.isfinite(numbers).all() else None

@@ -1,0 +1,96 @@
+"""TIFF, with the voxel sizes that ImageJ and OME keep in it."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from noctule.foundation.aliases import Array
+from noctule.foundation.errors import InputError
+from noctule.scans.readers.pictures import as_shown, palette_labels
+from noctule.scans.scan import MILLIMETRES, UNKNOWN, Request, Scan
+
+PAGE_AXES = ("height", "width", "sample")
+
+
+def read_tiff(path: Path, request: Request) -> Scan:
+    """Read a TIFF file. Its pages are a volume, however the writer grouped them."""
+    with tifffile.TiffFile(path) as tiff:
+        parts = [each for each in tiff.series if not each.keyframe.is_reduced] or tiff.series
+        page, pages = parts[0].keyframe, sum(_count_pages(each, parts[0]) for each in parts)
+        request.check_size(page.imagelength, page.imagewidth, pages)
+        if end := max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))):
+            tiff.filehandle.seek(end - 1)
+            if not tiff.filehandle.read(1):
+                raise InputError("it is cut short. Copy or export it again")
+        values = np.concatenate([_decode(each) for each in parts])
+        values = values[0] if len(values) == 1 else np.moveaxis(values, 0, 2)
+        values = _as_channels(values, page, request)
+        return as_shown(values, page.tags.valueof("Orientation", 1), "TIFF", request, _steps(tiff))
+
+
+def _count_pages(series: Any, first: Any) -> int:
+    stacks = [size for axis, size in series.sizes.items() if axis not in PAGE_AXES]
+    if len(stacks) > 1 or "C" in series.axes:
+        raise InputError(f"its axes are {dict(series.sizes)}. Save one channel and one time point")
+    if series.keyframe.shape != first.keyframe.shape:
+        raise InputError(
+            f"its pages differ in size: {first.keyframe.shape} and {series.keyframe.shape}. Save "
+            "the ones to use as a file of their own"
+        )
+    return math.prod(stacks)
+
+
+def _decode(series: Any) -> Array:
+    """(pages, rows, columns, samples)."""
+    values, page = series.asarray(), series.keyframe
+    if "S" in series.axes:
+        values = np.moveaxis(values, series.axes.find("S"), -1)
+    return np.asarray(values.reshape(-1, page.imagelength, page.imagewidth, page.samplesperpixel))
+
+
+def _as_channels(values: Array, page: Any, request: Request) -> Array:
+    """Grey or RGB, followed by alpha where it is still to be applied."""
+    extras = list(page.extrasamples)
+    own = values.shape[-1] - len(extras)
+    if (
+        own == 1 and extras == [EXTRASAMPLE.UNSPECIFIED] * 2
+    ):  # colour from a writer that did not say
+        return values
+    # Associated alpha has been applied already, and an unspecified sample is no alpha.
+    alpha = values[
+        ..., [own + n for n, kind in enumerate(extras) if kind == EXTRASAMPLE.UNASSALPHA]
+    ]
+    values = values[..., :own]
+    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        colours = page.colormap.T[values[..., 0]]
+        values = palette_labels(values[..., 0], colours) if request.mask else colours
+    elif page.photometric == PHOTOMETRIC.MINISWHITE:
+        values = (2**page.bitspersample - 1 if values.dtype.kind != "f" else 1) - values
+    elif page.photometric == PHOTOMETRIC.SEPARATED:
+        values = ~values[..., :3] * (1 - values[..., 3:4] / np.iinfo(values.dtype).max)
+    return np.concatenate([values, alpha[..., :1]], axis=-1) if alpha.size else values
+
+
+def _steps(tiff: Any) -> list[float]:
+    """Millimetres between rows, columns and pages. A bare resolution tag is for printing."""
+    if tiff.is_ome:
+        images = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
+        sizes = (images[0] if isinstance(images, list) else images)["Pixels"]
+        return [
+            float(sizes.get(f"PhysicalSize{axis}", UNKNOWN))
+            * MILLIMETRES.get(sizes.get(f"PhysicalSize{axis}Unit", "um"), UNKNOWN)
+            for axis in "YXZ"
+        ]
+    facts = tiff.imagej_metadata or {}
+    across, down = tiff.series[0].keyframe.resolution
+    # ImageJ leaves out a spacing of 1, and frames in time have none.
+    step = UNKNOWN if "frames" in facts else facts.get("spacing", 1 if "slices" in facts else 0)
+    sizes = {"yunit": down and 1 / down, "unit": across and 1 / across, "zunit": step}
+    return [
+        size * MILLIMETRES.get(facts.get(key, facts.get("unit", "")), UNKNOWN)
+        for key, size in sizes.items()
+    ]
