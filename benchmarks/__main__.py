@@ -5,12 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import classification, doors, lesions, library, papers, scale, validation
+from benchmarks import classification, copies, doors, lesions, library, papers, scale, validation
 from benchmarks.bench import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (classification, library, papers, lesions, validation, scale, doors)
+    for module in (classification, library, papers, lesions, validation, copies, scale, doors)
     for function in module.BENCHMARKS
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom.encaps import encapsulate
-from pydicom.pixels import apply_color_lut, apply_modality_lut
+from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
 from pydicom.uid import JPEG2000Lossless, JPEGLosslessSV1, JPEGLSLossless, RLELossless, generate_uid
 from support import save_dicom, save_series, texture
 
@@ -67,6 +67,8 @@ def test_lossless_compression(tmp_path, syntax):
         dataset.compress(syntax)
     dataset.save_as(tmp_path / "a")
     np.testing.assert_array_equal(read_scan(tmp_path / "a").pixels, PIXELS)
+    if syntax in encoded:  # another installed plugin may have come first
+        np.testing.assert_array_equal(pixel_array(dataset, decoding_plugin="noctule"), PIXELS)
 
 
 @pytest.mark.parametrize("spacing", [None, [0, 0], ""])

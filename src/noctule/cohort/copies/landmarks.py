@@ -39,8 +39,8 @@ def find_landmarks(square: Array, aspect: float) -> Landmarks:
     found = [_blobs(square.astype(np.float32))]
     if abs(np.log(aspect)) > 0.12:
         stretch = np.sqrt(np.clip(aspect, 1 / 9, 9))
-        size = round(SIDE / stretch), round(SIDE * stretch)
-        true = Image.fromarray(square).resize(size, Image.Resampling.BICUBIC)
+        width, height = (fft.next_fast_len(round(SIDE * n)) for n in (1 / stretch, stretch))
+        true = Image.fromarray(square).resize((width, height), Image.Resampling.BICUBIC)
         found.append(_blobs(np.asarray(true, np.float32)))
     return Landmarks(
         np.concatenate([each.codes for each in found]),

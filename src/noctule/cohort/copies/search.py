@@ -14,9 +14,10 @@ from noctule.foundation.aliases import Array
 SAME_PICTURE = 0.8
 # One person's neighbouring slices reach 0.95. They share a fold already, and are no copies.
 SAME_WITHIN_PATIENT = 0.96
-ORDERS = 24  # in which the codes are sorted, each by other bits
+ORDERS = 32  # in which the codes are sorted, each by other bits
 CLOSE_BITS = 11
-FEWEST_VOTES = 3
+FEWEST_VOTES = 2
+PICTURES_AT_ONCE = 1000
 MOST_FAILURES = 6  # for each picture; its likeliest partners are tried first
 
 
@@ -57,30 +58,43 @@ def find_known(known: Sequence[Signature], new: Sequence[Miniature]) -> Array:
 
 
 def _likely_pairs(signatures: Sequence[Signature]) -> Iterator[Link]:
-    """Pairs of pictures, the lower index first, from those that share most landmarks down.
-
-    Codes that differ in few bits often become neighbours when sorted by a random half of the bits.
-    """
+    """Pairs of pictures, the lower index first, from those that share most landmarks down."""
     if (count := len(signatures)) < 2:
         return iter(())
     codes = np.concatenate([each.landmarks.codes for each in signatures])
     owners = np.repeat(np.arange(count), [len(each.landmarks.codes) for each in signatures])
-    random, matches = np.random.default_rng(0), []
+    matches = _close_codes(codes, owners)
+    # In parts, to bound the memory. They are sorted, so a picture's matches stay together.
+    cuts = np.searchsorted(owners, range(PICTURES_AT_ONCE, count, PICTURES_AT_ONCE))
+    parts = np.split(matches, np.searchsorted(matches, cuts * len(codes)))
+    degrees = np.zeros(len(codes))
+    for part in parts:
+        degrees += np.bincount(np.concatenate(np.divmod(part, len(codes))), minlength=len(codes))
+    pairs, weights = [], []
+    for one, other in (np.divmod(part, len(codes)) for part in parts):
+        found, index, votes = np.unique(
+            owners[one] * count + owners[other], return_inverse=True, return_counts=True
+        )
+        # A landmark that matches many, as on a scanner's frame, says little about any of them.
+        weight = np.bincount(index, 1 / (degrees[one] * degrees[other]))
+        pairs.append(found[votes >= FEWEST_VOTES])
+        weights.append(weight[votes >= FEWEST_VOTES])
+    best = np.argsort(-np.concatenate(weights), kind="stable")
+    return (divmod(int(pair), count) for pair in np.concatenate(pairs)[best])
+
+
+def _close_codes(codes: Array, owners: Array) -> Array:
+    """Pairs of different pictures' codes that differ in few bits, as sorted `low * count + high`.
+
+    Such codes often become neighbours when all are sorted by a random half of their bits.
+    """
+    random, matches = np.random.default_rng(0), np.empty(0, np.int64)
     for turn in np.linspace(1, 63, ORDERS).astype(np.uint64):
         keys = (codes << turn | codes >> np.uint64(64) - turn) & random.integers(2**64, dtype="u8")
         order = np.argsort(keys, kind="stable")
-        ordered = codes[order]
-        for step in (1, 2):
-            (close,) = np.nonzero(np.bitwise_count(ordered[:-step] ^ ordered[step:]) <= CLOSE_BITS)
-            one, other = np.sort([order[close], order[close + step]], axis=0)
-            matches.append((one * count + owners[other])[owners[one] != owners[other]])
-    # A landmark votes once for each other picture, however often it met that picture's.
-    met = np.sort(np.concatenate(matches))
-    landmark, partner = np.divmod(met[np.diff(met, prepend=-1) > 0], count)
-    pairs, index, votes = np.unique(
-        owners[landmark] * count + partner, return_inverse=True, return_counts=True
-    )
-    # One that meets many pictures, as on a scanner's frame, says little about any of them.
-    weights = np.bincount(index, 1 / np.bincount(landmark)[landmark])
-    best = np.argsort(-weights, kind="stable")
-    return (divmod(pair, count) for pair in pairs[best[votes[best] >= FEWEST_VOTES]].tolist())
+        (close,) = np.nonzero(np.bitwise_count(codes[order[:-1]] ^ codes[order[1:]]) <= CLOSE_BITS)
+        low, high = np.sort([order[close], order[close + 1]], axis=0)
+        matches = np.concatenate([matches, (low * len(codes) + high)[owners[low] != owners[high]]])
+        matches.sort(kind="stable")
+        matches = np.delete(matches, np.flatnonzero(matches[1:] == matches[:-1]))
+    return matches
