@@ -132,6 +132,13 @@ def test_stray_sheets_give_way_to_class_folders_unless_they_know_the_patients(tm
         load_cohort(tmp_path, {})
 
 
+def test_masks_in_class_folders_are_no_scans(tmp_path):
+    scans = ["a/1.png", "a/no_mask.png", "b/images/1.png"]
+    cohort = cohort_of(tmp_path, [*scans, "a/1_mask.png", "a/1_mask_1.png", "b/masks/1.png"])
+    assert [case.path for case in cohort.cases] == scans
+    assert "Left out as masks in class folders" in " ".join(noctule.check(tmp_path).problems)
+
+
 def test_a_hot_pixel_does_not_hide_a_copy(tmp_path):
     pixels = texture(0, (128, 128)).astype(np.uint16)
     pixels[5, 5] = 65535

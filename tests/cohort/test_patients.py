@@ -25,6 +25,7 @@ def fields(n):
         "view": ("front", "side", "top", "back")[n % EACH],
         "town": ("Bonn", "Lyon", "Oslo")[p % 3],
         "half": n // 2,
+        "zeros": ("", "_", " 00", "-0")[n % EACH],
     }
 
 
@@ -79,6 +80,19 @@ def assert_true_people(cohort):
         "{c}/MS{p:03}_{v}/{n}.png",
         "{c}/P{p}-followup{v}/{n}.png",
         "{c}/20{p:02}/{n}.png",
+        "{c}/OAS300{p:02}_MR_d0{v}29/{n}.png",
+        "{c}/{year}-03-1{v}_{name}/{n}.png",
+        "{c}/visit{v}_{name}/{n}.png",
+        "{c}/{name} {v} Mar {year}/{n}.png",
+        "{c}/{name} ({v})/{n}.png",
+        "{c}/MS{p:03}V{v}/{n}.png",
+        "{c}/{year}-01/{name}/{n}.png",
+        "{c}/CT{p:03}/{n}.png",
+        "{c}/study_{p:04}/{n}.png",
+        "{c}/0{s}-{p:03}/{n}.png",
+        "{c}/p1{s}/p1{s}{p:04}/s{n}/{n}.png",
+        "{c}/img_P{p:03}_{n}.png",
+        "{c}/patient{zeros}{p}_{n}.png",
         "{c}/sub-{name}_ses-{v}_{n}.png",
         "{c}/person{p}_{n}.png",
         "{c}/P{p:02}_{n}.png",
@@ -89,7 +103,13 @@ def test_a_person_is_found_at_any_depth(tmp_path, template):
 
 
 @pytest.mark.parametrize(
-    "template", ["{c}/{town}/{name}/{n}.png", "{c}/{view}/{n}.png", "{c}/{year}/{n}.png"]
+    "template",
+    [
+        "{c}/{town}/{name}/{n}.png",
+        "{c}/{view}/{n}.png",
+        "{c}/{year}/{n}.png",
+        "{c}/{name} {view} {v}/{n}.png",
+    ],
 )
 def test_real_doubt_stops_and_names_the_option_that_settles_it(tmp_path, template):
     in_folders(tmp_path / "d", template)
@@ -119,6 +139,11 @@ def test_sequences_sites_and_camera_numbers_are_no_patients(tmp_path, template):
         {"Study ID": "S{p}"},
         {"Patienten-Nr.": "{p}"},
         {"ID": "{p}"},
+        {"id": "{n}", "Patient MRN": "{p}"},
+        {"deid_patient_id": "{p}"},
+        {"N° patient": "{p}"},
+        {"case_submitter_id": "{p}"},
+        {"tags": {"PatientID": "{n}", "OtherPatientIDs": "{p}"}},
         {"path": "{name}/{view}/{n}.png"},
         {"tags": {"PatientID": "Anonymous", "PatientName": "{name}^A"}},
         # What stands for a site, a trial or a visit's number joins no one.
@@ -127,6 +152,8 @@ def test_sequences_sites_and_camera_numbers_are_no_patients(tmp_path, template):
         {"patient": "{p}", "tags": {"PatientID": "{town}"}},
         {"patient": "{p}", "tags": {"PatientID": "1", "StudyInstanceUID": "1.2"}},
         {"patient": "{p}", "MRN": "n/a", "Name": "Anonymous"},
+        {"case_id": "{p}", "pT": "{v}", "First name": "{town}", "scanner_id": "{s}"},
+        {"patient": "{p}", "path": "{year}-01-01/{n}.png"},
     ],
     ids=str,
 )
@@ -164,6 +191,31 @@ def test_one_person_under_two_ids_keeps_both_and_is_pointed_out(tmp_path):
     audit = noctule.check(tmp_path)
     assert (audit.patients, audit.patients_from) == (12, "the column 'patient' and DICOM PatientID")
     assert "12 patients under several ids, such as V0 and V1" in audit.problems[0]
+
+
+def test_row_numbers_neither_settle_a_doubt_nor_make_patients_known(tmp_path):
+    assert with_sheet(tmp_path, "{town}/{name}/{n}.png", ID="{n}").patients.doubt
+    with_sheet(tmp_path, ID="{n}", tags={"StudyInstanceUID": "1.{n}"}, Wer="W{p}")
+    problem = noctule.check(tmp_path).problems[0]
+    assert problem.startswith("No patient is known")
+    assert problem.endswith("Perhaps --patient-column 'Wer' is right.")
+
+
+def test_a_pattern_is_suggested_for_ids_in_file_names_and_works(tmp_path):
+    in_folders(tmp_path, "{c}/CNV-10{p}-{v}.png")
+    pattern = noctule.check(tmp_path).problems[0].split("'")[-2]
+    assert len({*load_cohort(tmp_path, {"patient_pattern": pattern}).groups}) == PEOPLE
+
+
+def test_an_option_switches_off_hints(tmp_path):
+    given = {"path": "{name}/{n}.png", "patient": "{n}"}
+    assert len({*with_sheet(tmp_path, **given).groups}) == PEOPLE
+    assert len({*with_sheet(tmp_path, **given, layout={"patient_column": "patient"}).groups}) == 48
+
+
+def test_a_column_of_names_gives_way_to_one_of_ids(tmp_path):
+    cohort = with_sheet(tmp_path, Patient="{name}, Jo", MRN="M{p}")
+    assert {case.patient for case in cohort.cases} == {f"M{p}" for p in range(PEOPLE)}
 
 
 def test_a_column_option_is_not_ignored_for_class_folders(tmp_path):

@@ -45,17 +45,18 @@ def test_offsets_and_borders_change_nothing_and_z_scores_are_refused(finder, str
         (values - 1024, AFFINE),
         (np.pad(values, [(5, 3), (2, 9), (1, 0)], constant_values=-1024), moved),
         (np.pad(values + 4000, [(5, 3), (2, 9), (1, 0)]), moved),
+        (np.where(values == 0, -1024, values), AFFINE),
         (np.where(brain, (values - values[brain].mean()) / values[brain].std(), 0), AFFINE),
     ]
     files = [save_nifti(tmp_path / f"{n}.nii", *form) for n, form in enumerate(forms)]
     result = noctule.predict(run, files, tmp_path / "out")
-    plain, *others = (detections(result, n, "x_mm", "y_mm", "z_mm", "score") for n in range(5))
+    plain, *others = (detections(result, n, "x_mm", "y_mm", "z_mm", "score") for n in range(6))
     assert len(plain) >= 2
     for each in others:
         np.testing.assert_allclose(np.array(each, float), np.array(plain, float), atol=1e-3)
     masks = [nibabel.load(result.folder / row["predicted_mask"]) for row in result.predictions[:4]]
     np.testing.assert_array_equal(masks[3].get_fdata()[5:-3, 2:-9, 1:], masks[0].get_fdata())
-    assert "z-scored" in result.predictions[5]["error"]
+    assert "z-scored" in result.predictions[6]["error"]
 
 
 def test_only_known_sizes_are_written_and_a_files_own_size_wins(finder, tmp_path):
@@ -110,7 +111,7 @@ def test_a_huge_volume_is_refused_from_its_header(finder, tmp_path):
     "tags",
     [
         lambda k: {"PatientSex": "Unknown", "PatientBirthDate": "00000000", "StudyTime": "25:61"},
-        lambda k: {"PatientSex": "f", "PatientBirthDate": "19500231", "StudyDate": "2020-01-01"},
+        lambda k: {"PatientSex": "f", "PatientBirthDate": "19010229", "StudyDate": "2020-01-01"},
         lambda k: {"ImageOrientationPatient": [1, 0, 0, 0, 1, f"{1e-5 * (k % 3):.6f}"]},
         lambda k: {"SeriesInstanceUID": f"1.2.{k}"},
         lambda k: {"SpecificCharacterSet": "ISO_IR 192", "PatientName": "山田^太郎"},

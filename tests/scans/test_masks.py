@@ -5,6 +5,7 @@ import gzip
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,7 +118,8 @@ def test_a_blurred_class_around_a_higher_one_is_kept(tmp_path):
 def test_jpeg_ripples_are_no_lesions(tmp_path, quality):
     truth = (FLAT > 0) | (np.hypot(*np.ogrid[-100:100, -130:70]) < 60)
     path = save(tmp_path / "m.jpg", 255 * truth.astype(np.uint8), quality=quality)
-    assert_same_lesions(read_mask(path, PICTURE).inside, truth, 0.98)
+    for each in (path, save(tmp_path / "again.png", np.asarray(Image.open(path)))):
+        assert_same_lesions(read_mask(each, PICTURE).inside, truth, 0.98)
 
 
 def test_a_scan_is_refused_as_a_mask(tmp_path):
@@ -125,6 +127,10 @@ def test_a_scan_is_refused_as_a_mask(tmp_path):
     for path, image in [
         (save_nifti(tmp_path / "a.nii", VOLUME, AFFINE), SCAN),
         (save_nifti(tmp_path / "b.nii", VOLUME / VOLUME.max(), AFFINE), SCAN),
+        (
+            save_nifti(tmp_path / "ct.nii", -VOLUME - np.int16(texture(0, VOLUME.shape)), AFFINE),
+            SCAN,
+        ),
         (save(tmp_path / "c.png", brain), PICTURE),
         (save(tmp_path / "d.jpg", brain), PICTURE),
         (save(tmp_path / "e.png", texture(0, FLAT.shape)), PICTURE),
@@ -271,7 +277,9 @@ def test_a_structure_set_with_holes_points_and_a_body_outline(tmp_path):
     path = save_structures(
         tmp_path / "rt.dcm",
         Body=("EXTERNAL", box(1, 1, 47, 39, 3)),
-        Ring=("GTV", box(4, 6, 20, 16, 3), box(8, 9, 12, 12, 3), box(4, 6, 9, 9, 4)),
+        Ring=("GTV", box(4, 6, 20, 16, 3), box(8, 9, 12, 12, 3), *[box(4, 6, 9, 9, 4)] * 2),
+        Brain=("ORGAN", box(2, 2, 44, 36, 5)),
+        SKIN=("", box(1, 1, 47, 39, 6)),
         Spots=("", [(30, 30, 7)], [(40.2, 10.2, 1), (40.2, 10.4, 1), (40.4, 10.3, 1)]),
     )
     truth = np.zeros(VOLUME.shape, bool)
@@ -281,6 +289,7 @@ def test_a_structure_set_with_holes_points_and_a_body_outline(tmp_path):
     np.testing.assert_array_equal(mask.inside, truth)
     assert mask.labels == ("Ring", "Spots")
     assert read_mask(tmp_path / "rt.dcm#Body", scan).inside.sum() == 46 * 38
+    assert read_mask(tmp_path / "rt.dcm#spots+2", scan).labels == ("Spots", "Ring")
     for height, reason in ((3.5, "do not lie on"), (40, "outside")):
         with pytest.raises(InputError, match=reason):
             read_mask(save_structures(path, Lost=("GTV", box(4, 6, 9, 9, height))), scan)
@@ -310,3 +319,54 @@ def test_a_stack_of_pages_is_a_mask_of_a_series_but_a_volume_without_orientation
     np.testing.assert_array_equal(read_mask(tmp_path / "m.tif", scan).inside, NUMBERS > 0)
     with pytest.raises(InputError, match="no orientation"):
         read_mask(two_forms(tmp_path / "m.nii", NUMBERS, None, None), scan)
+
+
+@pytest.mark.parametrize("name", ["m.nrrd", "m.mha", "m.nii.gz"])
+@pytest.mark.parametrize("width", [200, 150])
+def test_a_mask_that_itk_drew_on_a_picture_is_not_transposed(tmp_path, name, width):
+    scan = read_scan(save(tmp_path / "a.png", texture(0, (200, width))))
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(FLAT[None, :, :width]), tmp_path / name)
+    np.testing.assert_array_equal(read_mask(tmp_path / name, scan).inside, FLAT[:, :width] > 0)
+
+
+def test_a_square_picture_on_a_placed_volume_is_refused_as_ambiguous(tmp_path):
+    scan = read_scan(save_nifti(tmp_path / "a.nii", VOLUME[:40], AFFINE))
+    tifffile.imwrite(tmp_path / "m.tif", NUMBERS[:40].T)
+    with pytest.raises(InputError, match="which way round"):
+        read_mask(tmp_path / "m.tif", scan)
+
+
+@pytest.mark.parametrize("heights", [None, [0, 2, 4, 6, 12, 18, 24, 30, 36, 42, 48, 54]])
+def test_a_mask_that_itk_drew_on_a_series_stays_on_its_slices(tmp_path, heights):
+    series = save_series(tmp_path / "s", VOLUME, heights, numbered=True)
+    shown = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(series)))
+    mask = SimpleITK.GetImageFromArray(np.moveaxis(NUMBERS, 2, 0))
+    mask.CopyInformation(shown)
+    SimpleITK.WriteImage(mask, tmp_path / "m.nii")
+    inside = read_mask(tmp_path / "m.nii", read_scan(series)).inside
+    np.testing.assert_array_equal(
+        inside[..., np.array(heights or range(0, 24, 2)) // 2], NUMBERS > 0
+    )
+
+
+def test_an_inverted_mask_is_refused_although_a_lesion_touches_its_edge(tmp_path):
+    truth = np.hypot(*np.ogrid[-100:100, :200]) < 30
+    with pytest.raises(InputError, match="background as 0"):
+        read_mask(save(tmp_path / "m.png", ~truth), PICTURE)
+    tifffile.imwrite(tmp_path / "m.tif", truth, photometric="miniswhite")
+    np.testing.assert_array_equal(read_mask(tmp_path / "m.tif", PICTURE).inside, truth)
+
+
+def test_a_mask_that_kept_only_its_voxel_size_is_refused(tmp_path):
+    path = save_nifti(tmp_path / "m.nii", NUMBERS, np.diag([1, 1, 2, 1]))
+    with pytest.raises(InputError, match="only scales"):
+        read_mask(path, Scan(VOLUME, nibabel.affines.from_matvec(np.diag([1, 1, 2]), [-3, -3, 0])))
+
+
+def test_a_finer_lesion_with_a_thin_neck_stays_one(tmp_path):
+    mask = np.zeros((48, 40, 60), np.uint8)
+    mask[4:10, 4:10, 10:25] = mask[20:26, 4:10, 10:25] = mask[10:20, 6, 17] = 1
+    path = save_nifti(tmp_path / "m.nii", mask, AFFINE @ np.diag([1, 1, 0.2, 1]))
+    inside = read_mask(path, SCAN).inside
+    assert lesions(inside) == 1
+    assert inside.sum() == pytest.approx(mask.sum() / 5, rel=0.05)

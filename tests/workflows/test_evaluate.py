@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from support import changed_sheet, save, write_squares
+from support import QUICK, changed_sheet, save, texture, write_squares
 
 import noctule
 from noctule import InputError
@@ -65,8 +65,6 @@ def test_a_cohort_of_one_class_and_an_unknown_class(run, other, tmp_path):
 
 
 def test_the_model_keeps_no_readable_id_or_path(squares, tiny_weights, tmp_path):
-    from support import QUICK
-
     sheet = changed_sheet(
         squares, tmp_path / "secret.csv", lambda index, row: {"patient": f"secret{index // 16}"}
     )
@@ -75,3 +73,12 @@ def test_the_model_keeps_no_readable_id_or_path(squares, tiny_weights, tmp_path)
         / "model.safetensors"
     ).read_bytes()
     assert not any(text in content for text in (b"secret", b".png", str(tiny_weights).encode()))
+
+
+def test_a_training_patient_is_known_by_a_single_files_name(tiny_weights, tmp_path):
+    for n in range(24):
+        name = f"old/{'ab'[n % 2]}/P{n % 8:03}_{n}" if n < 16 else f"new/{'ab'[n % 2]}/P{n - 12:03}"
+        save(tmp_path / f"{name}.png", texture(n))
+    run = noctule.train(tmp_path / "old", tmp_path / "run", set=QUICK, folds=2)
+    with pytest.raises(InputError, match=r"same ids as 4 here \(P004"):
+        noctule.evaluate(run, tmp_path / "new", tmp_path / "out")

@@ -93,7 +93,7 @@ def test_a_run_inside_a_comparison_is_safe_even_if_the_list_of_files_is_damaged(
     listed = json.dumps(["compare", ["metrics.json", "1-default/model.safetensors"]]).encode()
     (tmp_path / ".noctule.json").write_bytes(listed if manifest is None else manifest)
     before = contents(tmp_path)
-    with pytest.raises(InputError, match="trained run of a comparison"):
+    with pytest.raises(InputError, match="holds a trained run"):
         noctule.predict(run, squares, inner, overwrite=True)
     with pytest.raises(InputError, match="trained run of a comparison"):
         noctule.train(squares, inner, overwrite=True)
@@ -153,3 +153,26 @@ def test_the_warning_of_too_few_patients_counts_the_folds_asked_for(
     result = noctule.train(sheet, tmp_path / "run", set=QUICK, folds=3)
     assert result.metrics["audit"]["problems"] == []
     assert len(read_sheet(result.folder / "predictions.csv")) == 12
+
+
+def test_other_commands_leave_training_alone(run, squares, tmp_path):
+    (tmp_path / "a/.unfinished/1").mkdir(parents=True)
+    (tmp_path / "a/.unfinished/1/fold-0.safetensors").touch()
+    with pytest.raises(InputError, match="an unfinished run"):
+        noctule.predict(run, squares, tmp_path / "a")
+    shutil.copytree(run.folder, tmp_path / "b/1-probe")
+    recipes = {"recipe": ["probe", "probe:size=40"], "set": BRIEF["probe"], "folds": 2}
+    with pytest.raises(InputError, match="another command in 1-probe"):
+        noctule.compare(squares, tmp_path / "b", overwrite=True, **recipes)
+    noctule.compare(squares, tmp_path / "c", **recipes)
+    with pytest.raises(InputError, match="holds a comparison"):
+        noctule.evaluate(run, squares, tmp_path / "c", overwrite=True)
+    assert noctule.compare(squares, tmp_path / "c", overwrite=True, **recipes).report.exists()
+
+
+def test_heat_maps_among_the_scans_are_no_scans(run, tmp_path):
+    for seed, name in enumerate("ab"):
+        save(tmp_path / f"{name}/1.png", texture(seed))
+    noctule.predict(run, tmp_path, tmp_path / "results", explain=True)
+    assert noctule.check(tmp_path).classes == {"a": 1, "b": 1}
+    assert len(noctule.load(run).predict(tmp_path)) == 2

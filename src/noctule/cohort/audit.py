@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.folders import LOOSE
+from noctule.cohort.folders import LOOSE, MASKS
 from noctule.cohort.listing import UNLISTED
 from noctule.cohort.problems import conflicting_copies, find_problems, sides_in_doubt
 from noctule.cohort.shortcuts import Shortcut, find_shortcuts
@@ -78,7 +78,7 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
         passed_over_files={
             kind: [file.as_posix() for file in files]
             for kind, files in passed_over.items()
-            if kind in (*DOUBTFUL, LOOSE, UNLISTED)
+            if kind in (*DOUBTFUL, LOOSE, MASKS, UNLISTED)
         },
         sides_in_doubt=sides_in_doubt(cohort),
         unreadable=list(cohort.unreadable),

@@ -12,7 +12,8 @@ from noctule.cohort.case import Case, Layout, one_spelling
 from noctule.cohort.copies.search import find_copies
 from noctule.cohort.linking import Sets, equal_pairs
 from noctule.cohort.listing import Listing, list_labelled
-from noctule.cohort.patients.joining import Patients, find_patients, without_names
+from noctule.cohort.patients.columns import meaning_of
+from noctule.cohort.patients.joining import Patients, find_patients
 from noctule.cohort.profiles import Profile, profile_case
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.errors import InputError, count, listing
@@ -98,7 +99,7 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
     column = listed.sheets[0].heading("patient") if listed.sheets else None
     patients = find_patients(cases, [profile.tags for profile in profiles], layout, column)
     cases = [
-        replace(case, patient=name, columns=without_names(case.columns))
+        replace(case, patient=name, columns=_without_names(case))
         for case, name in zip(cases, patients.names, strict=True)
     ]
     copies = find_copies(profiles, patients.people)
@@ -112,3 +113,9 @@ def load_usable_cohort(data: PathLike, layout: Layout, progress: Progress) -> Co
     if origin := cohort.patients.origin:
         progress(f"Patients are taken from {origin}.", 0, 0)
     return cohort
+
+
+def _without_names(case: Case) -> dict[str, str]:
+    return {
+        heading: cell for heading, cell in case.columns.items() if meaning_of(heading) != "name"
+    }

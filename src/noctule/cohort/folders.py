@@ -1,5 +1,6 @@
 """Class folders to cases."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from noctule.scans.finding import ARCHIVES, Finds, find_scans
 from noctule.scans.source import Source
 
 LOOSE = "scans outside any class folder"
+MASKS = "masks in class folders"
+MASK_ENDING = re.compile(r"[-_ .](mask|seg|segmentation)([-_ ]?\d+)?$", re.IGNORECASE)
 
 
 def folder_cases(root: Path) -> tuple[list[Case], dict[str, list[Path]]]:
@@ -37,7 +40,21 @@ def _labelled(finds: Finds, root: Path) -> list[Case]:
         )
     if loose := [case.source.path for case in cases if not case.label]:
         finds.passed_over[LOOSE] = loose
-    return [case for case in cases if case.label]
+    stems = {_stem(case) for case in cases}
+    scans = []
+    for case in (case for case in cases if case.label):
+        # Public sets keep `a_mask.png` beside `a.png`, or `masks` beside `images`.
+        stem = _stem(case)
+        is_beside = MASK_ENDING.search(stem) and MASK_ENDING.sub("", stem) in stems
+        if is_beside or {"mask", "masks"} & set(map(heading_key, case.folders)):
+            finds.passed_over[MASKS].append(case.source.path)
+        else:
+            scans.append(case)
+    return scans
+
+
+def _stem(case: Case) -> str:
+    return re.sub(r"\.[a-z]+(\.gz)?$", "", case.path, flags=re.IGNORECASE)
 
 
 def _as_case(source: Source, root: Path) -> Case:

@@ -28,6 +28,10 @@ class Sets:
         low, high = sorted((self.root(one), self.root(other)))
         self.parent[high] = low
 
+    def joined(self, links: Iterable[Link]) -> "Sets":
+        """New sets, with these links too."""
+        return Sets(len(self.parent), [*enumerate(self.parent), *links])
+
     def count(self) -> int:
         """How many sets there are."""
         return sum(row == parent for row, parent in enumerate(self.parent))

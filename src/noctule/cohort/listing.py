@@ -1,12 +1,12 @@
 """DATA to a list of cases: which sheet or folders are meant, and which files they leave out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from noctule.cohort.case import Case, Layout, heading_key, require_layout
 from noctule.cohort.folders import folder_cases
-from noctule.cohort.headings import is_identifier
+from noctule.cohort.patients.columns import is_identifier
 from noctule.cohort.sheets import Sheet, open_sheet, require_sheet, sheet_cases
 from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.errors import InputError
@@ -68,13 +68,8 @@ def list_labelled(data: Path, layout: Layout) -> Listing:
     return Listing(cases, [found], {UNLISTED: [each.path for each in others.sources], **doubtful})
 
 
-def list_inputs(
-    inputs: Sequence[Path], layout: Layout, results: Collection[Path], *, volumes: bool
-) -> Listing:
-    """A case for everything that may be a scan among files, folders and sheets.
-
-    `results` are an earlier run's heat maps and masks, which are no new scans in a folder.
-    """
+def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Listing:
+    """A case for everything that may be a scan among files, folders and sheets."""
     require_layout(layout)
     cases: list[Case] = []
     sheets: list[Sheet] = []
@@ -83,21 +78,19 @@ def list_inputs(
         if path.is_dir():
             # Its labels sheet tells masks apart, and gives pixel sizes.
             named = (path / f"labels{suffix}" for suffix in SHEET_SUFFIXES)
-            sheet = next((open_sheet(file, layout) for file in named if file.is_file()), None)
+            sheet = next(
+                (open_sheet(f, layout, labelled=False) for f in named if f.is_file()), None
+            )
             listed = sheet_cases(sheet, labelled=False) if sheet and sheet.rows else []
             finds = _unlisted(path, listed, volumes=volumes)
             # Reading these fails, which gives each a row that says why.
             doubtful = [Source(f) for kind in DOUBTFUL for f in finds.passed_over.pop(kind, ())]
-            found = finds.sources + doubtful
-            new = [each for each in found if not results or each.path.resolve() not in results]
-            cases += listed + [
-                Case(s.path.as_posix(), s) for s in (new if new or listed else found)
-            ]
+            cases += listed + [Case(s.path.as_posix(), s) for s in finds.sources + doubtful]
             sheets += [sheet] if sheet else []
             for kind, files in finds.passed_over.items():
                 passed_over.setdefault(kind, []).extend(files)
         elif path.suffix.lower() in SHEET_SUFFIXES and path.is_file():
-            sheets.append(require_sheet(path, layout))
+            sheets.append(require_sheet(path, layout, labelled=False))
             cases += sheet_cases(sheets[-1], labelled=False)
         else:
             cases.append(Case(path.as_posix(), Source(path)))

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.folders import LOOSE
+from noctule.cohort.folders import LOOSE, MASKS
+from noctule.cohort.patients.clues import is_placeholder
+from noctule.cohort.patients.suggesting import suggest_option
 from noctule.foundation.errors import count, in_a_list
 from noctule.scans.finding import ARCHIVES, UNKNOWN_FILES
 
@@ -55,7 +57,18 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
         yield (
             f"No patient is known for {'any' if unknown == len(cohort.cases) else unknown} of the "
             "images, so the estimate is per image: it is too high if one person gave several. Add "
-            "a patient column or use --patient-pattern."
+            "a patient column, or use --patient-column or --patient-pattern."
+            + (f" Perhaps {option} is right." if (option := suggest_option(cohort.cases)) else "")
+        )
+    if stand_ins := [
+        case.patient
+        for case in cohort.cases
+        if case.patient.strip("0") and is_placeholder(case.patient)
+    ]:
+        yield (
+            f"The patient is a stand-in such as {stand_ins[0]!r} for "
+            f"{count(len(stand_ins), 'scan')}. To be safe, scans with the same stand-in count as "
+            "one patient."
         )
     yield from cohort.patients.notes
     ids: defaultdict[int, dict[str, None]] = defaultdict(dict)
@@ -132,6 +145,7 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
 def _about_other_files(cohort: Cohort) -> Iterator[str]:
     advice = {
         LOOSE: "Move them into one",
+        MASKS: "To train a lesion finder on them, list them in a sheet",
         ARCHIVES: "Unpack any that hold scans",
         UNKNOWN_FILES: "Convert any that are scans",
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 from noctule.cohort.case import SPLIT_NAMES, Case, Layout, Split, heading_key
 from noctule.cohort.headings import find_columns, has_path_heading
 from noctule.cohort.locating import locate
-from noctule.cohort.tables import Row, open_table
+from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table
 from noctule.foundation.errors import InputError, listing
 from noctule.scans.source import Source, split_name
 
@@ -44,39 +44,41 @@ class Sheet:
         return f"{self.path.name} ({', '.join(roles)})"
 
 
-def open_sheet(path: Path, layout: Layout) -> Sheet | None:
+def open_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet | None:
     """The table in a file, or None if no row of it names a column of paths."""
     table = open_table(path, layout.get("encoding"))
-    found = (_below_header(path, rows, layout) for rows in table.readings)
+    found = (_below_header(path, rows, layout, labelled) for rows in table.readings)
     sheets = [replace(sheet, note=table.note) for sheet in found if sheet]
-    labelled = [sheet for sheet in sheets if sheet.is_labelled]
-    if len(labelled) > 1:
+    with_labels = [sheet for sheet in sheets if sheet.is_labelled]
+    if len(with_labels) > 1:
         raise InputError(
-            f"{path} has labels on {len(labelled)} worksheets. Put all rows on one, or save the "
+            f"{path} has labels on {len(with_labels)} worksheets. Put all rows on one, or save the "
             "one to use as a file of its own."
         )
-    return next(iter(labelled or sheets), None)
+    return next(iter(with_labels or sheets), None)
 
 
-def _below_header(path: Path, rows: Iterator[Row], layout: Layout) -> Sheet | None:
+def _below_header(path: Path, rows: Iterator[Row], layout: Layout, labelled: bool) -> Sheet | None:
     top = list(islice(rows, TITLE_ROWS))
     for start, (_, header) in enumerate(top, 1):
         # A lone word above a wider table is its title.
         is_title = sum(map(bool, header)) == 1 and any(any(cells[1:]) for _, cells in top[start:])
         if has_path_heading(header, layout) and not is_title:
-            columns = find_columns(header, layout, path)
+            columns = find_columns(header, layout, path, labelled=labelled)
             body = [row for row in (*top[start:], *rows) if _holds_data(row[1], header)]
             return Sheet(path, header, body, columns)
     return None
 
 
-def require_sheet(path: Path, layout: Layout) -> Sheet:
+def require_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet:
     """As `open_sheet`, with an error that shows what the file starts with."""
-    if sheet := open_sheet(path, layout):
+    if sheet := open_sheet(path, layout, labelled=labelled):
         return sheet
     table = open_table(path, layout.get("encoding"))
     first = next((cells for rows in table.readings for _, cells in rows if any(cells)), [])
     found = f"It starts with: {', '.join(first)[:200]}" if first else "It is empty"
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        found += " (hidden worksheets are ignored)"
     raise InputError(
         f"{path} has no column {layout.get('path_column') or 'path'!r}. {found}. "
         "Give it a header such as path,label,patient, or name the column with --path-column. "

@@ -7,7 +7,7 @@ import numpy as np
 
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.headings import is_identifier
+from noctule.cohort.patients.columns import is_identifier
 from noctule.foundation.aliases import Array
 from noctule.scans.scan import IDENTIFYING_TAGS
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from noctule.foundation.errors import InputError
 
-SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
 MOST_BYTES = 200_000_000
 MOST_ROWS = 500_000
 MOST_CELLS = 20_000_000

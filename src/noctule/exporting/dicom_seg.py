@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,14 @@ from noctule.scans.dicom.stacking import gather_into_slabs
 from noctule.scans.reading import locate_source, read_scan, read_source
 from noctule.scans.source import Source
 
-DATE = r"(18|19|20)\d\d(?!023|0[469]31|1131)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 # A SEG must repeat these. Anonymisers remove them or leave invalid values; they may be empty.
 MAY_BE_EMPTY = {
     **dict.fromkeys(("PatientID", "PatientName", "ReferringPhysicianName"), ".*"),
     **dict.fromkeys(("StudyID", "AccessionNumber"), ".{0,16}"),
-    **dict.fromkeys(("PatientBirthDate", "StudyDate"), DATE),
     "PatientSex": "[MFO]",
     "StudyTime": r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?",
 }
+DATES = ("PatientBirthDate", "StudyDate")
 # highdicom wants these equal in all slices, to the last digit.
 SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 SHARED_GEOMETRY = ("ImageOrientationPatient", "PixelSpacing")
@@ -97,5 +97,11 @@ def _make_consistent(headers: list[Any], step: float) -> None:
     for name, valid in MAY_BE_EMPTY.items():
         text = str(first.get(name) or "")
         shared[name] = text if re.fullmatch(valid, text) else ""
+    for name in DATES:
+        try:
+            shared[name] = f"{datetime.strptime(str(first.get(name)), '%Y%m%d'):%Y%m%d}"
+        except ValueError:
+            shared[name] = ""
     for header in headers:
+        header.pop("SpacingBetweenSlices", None)  # often stale; highdicom then measures it
         header.update({**shared, "SliceThickness": header.get("SliceThickness") or f"{step:.6g}"})

@@ -13,7 +13,8 @@ LEAST_VARIATION = 0.04  # of its level: any tissue, with its noise, varies more
 
 def inside_border(values: Array) -> tuple[slice, ...]:
     """The box of (slices, rows, columns) that lies within a border of padding, if there is one."""
-    if _is_padded(spread_sample(values)):
+    sample = spread_sample(values)
+    if _is_far_below_zero(sample) or _padding_stands_for(sample) is not None:
         rest = values > values.min()
         if rest[box := box_around(rest)].all():
             return box
@@ -23,19 +24,17 @@ def inside_border(values: Array) -> tuple[slice, ...]:
 def floor_and_level(values: Array) -> tuple[float, float]:
     """The value that stands for no signal, and how far ordinary tissue lies above it."""
     sample = spread_sample(values)
+    if (background := _padding_stands_for(sample)) is not None:
+        sample = np.where(sample == sample.min(), background, sample)
     edge = np.concatenate([sample[:, [0, -1]].ravel(), sample[:, :, [0, -1]].ravel()])
-    padded = _is_padded(sample)
-    tissue = sample[sample > sample.min()] if padded else sample.ravel()
-    low, high = np.percentile(tissue, [1, 99.5])
+    _require_magnitude(sample, edge)
+    low, high = np.percentile(sample, [1, 99.5])
     if high == low:
         return float(low), 1.0
-    _require_magnitude(tissue, edge)
     # In a crop without background, the darkest values are tissue too, and zero is the floor.
-    has_background = (
-        _has_dark_level(tissue) if padded else np.median(edge) < low + 0.1 * (high - low)
-    )
+    has_background = np.median(edge) < low + 0.1 * (high - low)
     floor = low if has_background or low < 0.2 * high else 0.0
-    level = np.median(tissue[tissue > low + 0.15 * (high - low)]) - floor
+    level = np.median(sample[sample > low + 0.15 * (high - low)]) - floor
     if high - low < LEAST_VARIATION * level:
         raise InputError(
             f"its values all lie between {low:g} and {high:g}, and no background shows where "
@@ -44,16 +43,23 @@ def floor_and_level(values: Array) -> tuple[float, float]:
     return float(floor), float(level)
 
 
-def _is_padded(sample: Array) -> bool:
-    """Whether the lowest value lies far below the scan's own, rather than being its background."""
+def _padding_stands_for(sample: Array) -> float | None:
+    """If the lowest value is padding rather than the scan's own background: that background."""
+    rest = sample[sample > sample.min()]
+    if not len(rest):
+        return None
+    lowest, low, high = np.percentile(rest, [0, 1, 99.5])
+    has_gap, has_own = lowest - sample.min() > 0.02 * (high - lowest), _has_dark_level(rest)
+    if _is_far_below_zero(sample) and low >= 0 and not (has_own and low > 0.05 * high):
+        return 0.0
+    return float(lowest) if has_gap and has_own else None
+
+
+def _is_far_below_zero(sample: Array) -> bool:
+    """Whether the lowest value is one that tools pad with, and nothing else comes near it."""
     lowest = sample.min()
     rest = sample[sample > lowest]
-    if not len(rest):
-        return False
-    if lowest <= PADDING_BELOW and rest.min() >= 0:
-        return True
-    has_gap = rest.min() - lowest > 0.02 * np.ptp(np.percentile(rest, [0, 99.5]))
-    return bool(has_gap) and _has_dark_level(rest)
+    return bool(lowest <= PADDING_BELOW and len(rest) and rest.min() > PADDING_BELOW / 2)
 
 
 def _has_dark_level(values: Array) -> bool:
@@ -66,7 +72,7 @@ def _require_magnitude(sample: Array, edge: Array) -> None:
     """Standardising within the brain loses its zero, and lesions are judged by contrast to that."""
     background = np.median(edge) if (edge == np.median(edge)).mean() > 0.5 else np.nan
     brain = sample[sample != np.nan_to_num(background)]
-    if not 0.05 < len(brain) / len(sample) < 0.95:
+    if not 0.05 < brain.size / sample.size < 0.95:
         return
     is_amid = 0.1 < (brain < background).mean() < 0.9
     if is_amid or (abs(brain.mean()) < 0.05 and abs(brain.std() - 1) < 0.05):

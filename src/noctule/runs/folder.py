@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 from noctule.foundation.checksums import checked_line, read_checked_lines
 from noctule.foundation.errors import InputError
 from noctule.foundation.writing import write_whole
-from noctule.scans.finding import is_hidden
+from noctule.scans.finding import MANIFEST, is_hidden
 
 UNFINISHED = ".unfinished"
-MANIFEST = ".noctule.json"
 LOCK = ".noctule.lock"
 MODEL_FILE = "model.safetensors"
 RESUMING = ("train", "compare")
+COMMANDS = (*RESUMING, "predict", "evaluate", "demo")
 LIKELY_INPUTS = ("predictions.csv", "lesions.csv", "recipe.toml")  # among the names of results
 
 
@@ -53,13 +53,8 @@ class OutputFolder:
             raise InputError(f"{nearest} is a file. Give --out a folder.")
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"You have no permission to write in {nearest}. Choose another --out.")
-        previous = self._manifest()[0]
-        if self._is_in_comparison():
-            raise InputError(
-                f"{self.path} holds a trained run of a comparison. Give --out another folder."
-            )
-        if previous == "train" != self.command:
-            raise InputError(f"{self.path} holds a trained run. Give --out another folder.")
+        if kept := self._protected():
+            raise InputError(f"{self.path} holds {kept}. Give --out another folder.")
         if self.overwrite or not self.path.exists():
             return
         if self.command in RESUMING and (unfinished := self._unfinished()):
@@ -122,11 +117,20 @@ class OutputFolder:
                     "replace it. Choose another --out."
                 )
 
-    def _is_in_comparison(self) -> bool:
-        here = self.path.resolve()
-        command, files = OutputFolder(here.parent, self.command, self.overwrite)._manifest()
+    def _protected(self) -> str:
+        """Another command's training that writing here would spoil, even with `overwrite`."""
+        here, previous = self.path.resolve(), self._manifest()[0]
+        if previous in RESUMING and previous != self.command:
+            return "a trained run" if previous == "train" else "a comparison"
+        if self.command not in RESUMING and any(self.work.rglob("fold-*")):
+            return "an unfinished run"
+        command, files = replace(self, path=here.parent)._manifest()
         is_listed = not files or f"{here.name}/{MODEL_FILE}" in files
-        return command == "compare" and is_listed and (here / MODEL_FILE).is_file()
+        if command == "compare" and is_listed and (here / MODEL_FILE).is_file():
+            return "a trained run of a comparison"
+        # A comparison's own runs have no list of files.
+        inner = here.glob(f"[0-9]*-*/{MANIFEST}") if self.command == "compare" else ()
+        return next((f"results of another command in {file.parent.name}" for file in inner), "")
 
     def _publish(self, inputs: Callable[[], Iterable[Path]]) -> None:
         files = sorted(
@@ -152,7 +156,7 @@ class OutputFolder:
         try:
             command, files = json.loads((self.path / MANIFEST).read_bytes())
             # A run whose files were deleted by hand is no longer there.
-            if any((self.path / name).is_file() for name in files):
+            if command in COMMANDS and sum((self.path / name).is_file() for name in files):
                 return str(command), list(files)
         except (OSError, ValueError, TypeError):
             pass

@@ -1,6 +1,6 @@
 """The model file: tensors and JSON in one safetensors file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,14 +52,10 @@ class Model:
         answers = predictor.answers(self.list_inputs(inputs, {}).cases, runtime)
         return [row for answer in answers for row in answer.tables["predictions.csv"]]
 
-    def list_inputs(
-        self, inputs: Sequence[PathLike], layout: Layout, results: Collection[Path] = ()
-    ) -> Listing:
+    def list_inputs(self, inputs: Sequence[PathLike], layout: Layout) -> Listing:
         """The scans at these files, folders and sheets, with DICOM grouped as this model needs."""
         volumes = self.learnt.facts.get("dimensions") != 2
-        return list_inputs(
-            [Path(each).expanduser() for each in inputs], layout, results, volumes=volumes
-        )
+        return list_inputs([Path(each).expanduser() for each in inputs], layout, volumes=volumes)
 
     def runtime(
         self, device: str, cluster: Cluster | None = None, precision: str | None = None

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from noctule.foundation.errors import InputError
 from noctule.scans.formats import ARCHIVE_SUFFIXES, SCAN_SUFFIXES, detect_format, header_of
 from noctule.scans.source import Source
 
@@ -18,6 +19,8 @@ NO_SCAN_SUFFIXES = (
     *(".ico", ".lnk", ".url", ".db", ".bval", ".bvec", ".rtf", ".md5", ".safetensors"),
 )
 NO_SCAN_NAMES = ("readme", "license", "licence", "changes", "version", "lockfile")
+MANIFEST = ".noctule.json"  # in a folder of results
+RESULT_FOLDERS = ("heat_maps", "predicted_masks")
 NOT_SCANS = "files that are not scans"
 ARCHIVES = "archives"
 UNKNOWN_FILES = "files of an unknown kind"
@@ -100,14 +103,23 @@ def kind_of(file: Path) -> str:
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder with its files, in natural order. Links are followed, but not in circles."""
+    """Each folder with its files, in natural order. Links are followed, but not in circles.
+
+    The pictures that Noctule itself wrote are no scans, so their folders are left out.
+    """
     if (real := folder.resolve()) in above:
         return
-    with os.scandir(folder) as found:
-        entries = sorted((e for e in found if not is_hidden(e.name)), key=_natural)
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted((e for e in found if not is_hidden(e.name)), key=_natural)
+    except PermissionError:
+        if not above:
+            raise InputError(f"You have no permission to read {folder}.") from None
+        yield folder.parent, [folder]  # as a file of an unknown kind
+        return
     yield folder, [folder / entry.name for entry in entries if not entry.is_dir()]
     for entry in entries:
-        if entry.is_dir():
+        if entry.is_dir() and not (entry.name in RESULT_FOLDERS and (folder / MANIFEST).exists()):
             yield from walk(folder / entry.name, (*above, real))
 
 

@@ -145,7 +145,7 @@ def locate_source(source: Source) -> Source:
     )
     if len(chosen := (chosen or aside) if name else finds.sources) == 1:
         return chosen[0]
-    raise InputError(_what_it_holds(path, finds))
+    raise InputError(_what_it_holds(path, finds, name))
 
 
 def is_dicomdir(path: Path) -> bool:
@@ -158,7 +158,7 @@ def _is_named(source: Source, name: str) -> bool:
     return name in (own, source.series.partition(" ")[0]) or own.endswith(f"-{name}")
 
 
-def _what_it_holds(path: Path, finds: Finds) -> str:
+def _what_it_holds(path: Path, finds: Finds, name: str) -> str:
     if not finds.sources:
         others = [file.name for kind in DOUBTFUL for file in finds.passed_over[kind]]
         hint = f", only files such as {others[0]}. Unpack or convert those" if others else ""
@@ -166,8 +166,10 @@ def _what_it_holds(path: Path, finds: Finds) -> str:
     options = "; ".join(
         f"{os.path.relpath(each.path, path.parent)} ({count(len(each.files), 'file')}"
         + (f", {each.description})" if each.description else ")")
-        for each in finds.sources[:MOST_OFFERED]
+        for each in (finds.sources + finds.aside)[:MOST_OFFERED]
     )
+    if name:
+        return f"it holds no one scan named {name!r}. Name one of these: {options}"
     return (
         f"it holds {len(finds.sources)} separate series, echoes or images. Name one of them: "
         f"{options}"

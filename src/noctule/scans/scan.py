@@ -1,6 +1,7 @@
 """A scan in memory, whatever file it came from."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,13 +15,14 @@ MOST_VOXELS = 600_000_000
 MOST_VOXELS_SEARCHED = 100_000_000  # by a lesion finder, which holds several copies
 UNKNOWN = math.nan
 IDENTIFYING_TAGS = (
-    *("PatientID", "PatientName"),
+    *("PatientID", "OtherPatientIDs", "PatientName"),
     *("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"),
 )
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-MILLIMETRES = {
-    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "millimeter": 1.0, "inch": 25.4, "nm": 1e-6},
-    **dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3),
+UNITS = {
+    **{"m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0},
+    **dict.fromkeys(("um", "μm", "\\u00b5m", "micron", "micrometer"), 1e-3),
+    **{"nm": 1e-6, "nanometer": 1e-6, "inch": 25.4},
 }
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -48,6 +50,7 @@ class Scan:
         forms: a NIfTI file's `sform` and `qform`, where it has them. `affine` is the first.
         acquired: for a series that was resampled to even steps, where its own slices lie, as
             fractional slice indices.
+        rows_first: whether `pixels` is (row, column), as a picture is, rather than (x, y).
         segments: for a mask, the names of the segments that it was put together from.
     """
 
@@ -59,6 +62,7 @@ class Scan:
     voxel_mm: tuple[float, ...] = (UNKNOWN,) * 3
     forms: Mapping[str, Form] = field(default_factory=dict)
     acquired: Array | None = None
+    rows_first: bool = True
     segments: tuple[str, ...] = ()
 
     @property
@@ -93,7 +97,7 @@ class Request:
 
     Attributes:
         mask: give the values that a mask means, such as a palette's indices, not those shown.
-        segment: of a mask with named segments, the only one to take.
+        segment: of a mask with named segments, those to take, as `liver` or `GTV1+GTV2`.
     """
 
     most_voxels: int = MOST_VOXELS
@@ -113,12 +117,23 @@ class Request:
             )
 
     def choose(self, names: Mapping[int, str]) -> dict[int, str]:
-        """The numbered segments to take: all, or the one that was asked for."""
-        asked = self.segment.casefold()
-        chosen = {n: name for n, name in names.items() if asked in ("", name.casefold(), str(n))}
-        if asked and not chosen:
-            raise unknown("segment", self.segment, names.values())
+        """The numbered segments to take: all, or those that were asked for by name or number."""
+        if not self.segment:
+            return dict(names)
+        chosen: dict[int, str] = {}
+        is_whole = self.segment.casefold() in map(str.casefold, names.values())
+        for asked in [self.segment] if is_whole else self.segment.split("+"):
+            named = [n for n, name in names.items() if name.casefold() == asked.casefold()]
+            if not (numbers := named or [n for n in names if str(n) == asked]):
+                raise unknown("segment", asked, names.values())
+            chosen |= {number: names[number] for number in numbers}
         return chosen
+
+
+def millimetres_in(unit: str) -> float:
+    """How long a unit of this name is; NaN for any other."""
+    key = re.sub("(?<=inch)es$|s$", "", unit.casefold()).replace("metre", "meter")
+    return UNITS.get(key, UNKNOWN)
 
 
 def make_scan(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from noctule.cohort.case import Case, heading_key, one_spelling
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.headings import is_identifier
+from noctule.cohort.patients.columns import is_identifier
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache

@@ -103,7 +103,10 @@ def _seen(fingerprints: Mapping[str, Array], cohort: Cohort, same_patients: bool
     pictured, named = recognise(fingerprints, cohort)
     seen = np.isin(cohort.groups, cohort.groups[pictured])
     if same_patients is None and (doubtful := named & ~seen).any():
-        ids = sorted({cohort.cases[row].patient for row in np.flatnonzero(doubtful).tolist()})
+        rows = np.flatnonzero(doubtful).tolist()
+        ids = sorted(
+            {cohort.cases[r].patient or min(cohort.patients.ids[r], default="") for r in rows}
+        )
         raise InputError(
             f"The model was trained on patients with the same ids as {len(ids)} here "
             f"({', '.join(ids[:5])}{', ...' * (len(ids) > 5)}), but on none of their images. Ids "

@@ -62,7 +62,7 @@ def predict(
     model = load(model)
     folder.require_free()
     inputs = [inputs] if isinstance(inputs, str | OsPathLike) else list(inputs)
-    listed = model.list_inputs(inputs, layout, folder.written())
+    listed = model.list_inputs(inputs, layout)
     if pixel_mm is not None and not 0 < pixel_mm < math.inf:
         raise InputError(f"--pixel-mm is {pixel_mm}; give a size above 0, such as 0.5.")
     cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in listed.cases]

@@ -1,4 +1,4 @@
-"""Everything in a sheet, a DICOM header or a path that may say who a scan belongs to."""
+"""Everything in a sheet, a DICOM header or a file's name that may say who a scan belongs to."""
 
 import re
 from collections import Counter
@@ -8,16 +8,20 @@ from enum import Enum, auto
 from functools import cached_property
 
 from noctule.cohort.case import Case, heading_key, one_spelling, spelling_key
-from noctule.cohort.headings import NAME_HEADINGS, PERSON_HEADINGS, VISIT_HEADINGS
+from noctule.cohort.patients.columns import Meaning, meaning_of
 from noctule.foundation.errors import InputError, listing
 
 BIDS = re.compile(r"(?:^|[/_])(sub-[A-Za-z0-9]+)")
-NUMBERED = re.compile(r"(?<![a-z])(?:patient|subject|participant|person)[-_ ]?\d+", re.IGNORECASE)
-ABBREVIATED = re.compile(r"(?:^|/)((?:p|pt|pat|sub|subj|case|id)[-_ ]?\d+)", re.IGNORECASE)
-PLACEHOLDER = re.compile(
-    r"(anon(ymous|ymi[sz]ed?)?|unknown|none|null|nan?|removed|deidentified|redacted|patient"
-    r"|name|id)*"
+NUMBERED = re.compile(
+    r"(?:(?<![a-z])(?:patient|subject|participant|person)|^(?:p|pt|pat|sub|subj|case|id)"
+    r"|(?<=[-_ ])(?:p|pt|pat)(?=\d{3}))[-_ ]?\d+",
+    re.IGNORECASE,
 )
+PLACEHOLDER = re.compile(
+    r"(anon(ymous|ymi[sz]ed?)?|unknown|none|null|nan?|no|not|available|missing|removed|redacted"
+    r"|deidentified|patient|name|id)*|0+|x{3,}|(john|jane)doe|doe(john|jane)"
+)
+ONLY_A_FIRST_NAME = re.compile("first|given|fore|vor|prénom", re.IGNORECASE)
 
 
 class Kind(Enum):
@@ -31,11 +35,19 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Clue:
-    """A value for each case, empty where it has none. `origin` says in words where it is from."""
+    """A value for each case, empty where it has none.
+
+    Attributes:
+        origin: where it is from, in words.
+        tells_apart: whether different values mean different people, rather than visits or rows.
+        recurs_elsewhere: whether an equal value in another cohort may well be the same person.
+    """
 
     origin: str
     values: Sequence[str]
     kind: Kind
+    tells_apart: bool = True
+    recurs_elsewhere: bool = True
 
     @cached_property
     def groups_scans(self) -> bool:
@@ -59,43 +71,58 @@ def pattern_clue(cases: Sequence[Case], pattern: str) -> Clue:
     return Clue("the pattern", one_spelling(names), Kind.GIVEN)
 
 
+def sheet_clue(cases: Sequence[Case], heading: str, *, given: bool) -> Clue:
+    """The column that the sheet's reader took for the patient."""
+    values = one_spelling([case.patient for case in cases])
+    if all(re.fullmatch(r"\D+[ ,^]\D+", value) for value in values) and not given:
+        return Clue(f"the column {heading!r}", _in_one_order(values), Kind.NAME)
+    return Clue(f"the column {heading!r}", values, Kind.GIVEN if given else Kind.ID)
+
+
 def id_clues(
     cases: Sequence[Case], tags: Sequence[Mapping[str, str]], used_column: str
 ) -> Iterator[Clue]:
     """The ids, from those that make the best name for a person down."""
-    for heading in _headings(cases, PERSON_HEADINGS):
-        if heading != used_column:
-            yield _column_clue(cases, heading, Kind.ID)
-    yield _clue("DICOM PatientID", [each.get("PatientID", "") for each in tags], Kind.ID)
-    yield _clue("BIDS names", [_first(BIDS, case.posix_path) for case in cases], Kind.ID)
-    numbered = [_first(NUMBERED, case.posix_path) for case in cases]
-    yield _clue("patient numbers in the paths", numbered, Kind.ID)
+    for heading in _headings(cases, "person", used_column):
+        yield Clue(f"the column {heading!r}", _known([c.columns[heading] for c in cases]), Kind.ID)
+    for tag in ("PatientID", "OtherPatientIDs"):
+        yield Clue(f"DICOM {tag}", _known([each.get(tag, "") for each in tags]), Kind.ID)
+    names = [match[1] if (match := BIDS.search(case.posix_path)) else "" for case in cases]
+    yield Clue("BIDS names", one_spelling(names), Kind.ID)
     for level, tag in {"studies": "StudyInstanceUID", "series": "SeriesInstanceUID"}.items():
-        yield _clue(f"DICOM {level}", [each.get(tag, "") for each in tags], Kind.ID)
+        values = _known([each.get(tag, "") for each in tags])
+        yield Clue(f"DICOM {level}", values, Kind.ID, tells_apart=False)
 
 
-def hint_clues(cases: Sequence[Case]) -> Iterator[Clue]:
-    """Ids of visits, and names such as P012 that recur in the paths."""
-    for heading in _headings(cases, VISIT_HEADINGS):
-        yield _column_clue(cases, heading, Kind.HINT)
-    # The deepest folder's, since archives sort patients into folders such as p10/p10023.
-    parts = (case.posix_path.rpartition("/") for case in cases)
-    found = [
-        (ABBREVIATED.findall(up) or ABBREVIATED.findall(name) or [""]) for up, _, name in parts
-    ]
-    clue = _clue("ids in the paths", [each[-1] for each in found], Kind.HINT)
-    if clue.groups_scans:
-        yield clue
+def hint_clues(cases: Sequence[Case], used_column: str) -> Iterator[Clue]:
+    """Other columns of ids, and numbers such as P012 in the files' names."""
+    for heading in _headings(cases, "visit", used_column):
+        values = _known([case.columns[heading] for case in cases])
+        yield Clue(
+            f"the column {heading!r}", values, Kind.HINT, tells_apart=False, recurs_elsewhere=False
+        )
+    found = [NUMBERED.search(case.posix_path.rpartition("/")[2]) for case in cases]
+    numbers = one_numbering([match[0] if match else "" for match in found])
+    # A camera's P1010001.JPG is nobody's id, but "patient12" is.
+    spelt_out = all(len(re.sub(r"[\W\d_]", "", number)) > 4 for number in numbers if number)
+    yield Clue("the files' names", numbers, Kind.HINT, tells_apart=spelt_out)
 
 
 def name_clues(cases: Sequence[Case], tags: Sequence[Mapping[str, str]]) -> Iterator[Clue]:
     """People's names, in whatever order their parts were typed."""
-    headings = _headings(cases, NAME_HEADINGS)
-    typed = [" ".join(case.columns[heading] for heading in headings) for case in cases]
-    stored = [each.get("PatientName", "") for each in tags]
-    for origin, names in {"the names in the sheet": typed, "DICOM PatientName": stored}.items():
-        words = (sorted(re.findall(r"[^\W_]+", spelling_key(name))) for name in names)
-        yield _clue(origin, [" ".join(each) for each in words], Kind.NAME)
+    if not all(map(ONLY_A_FIRST_NAME.search, headings := _headings(cases, "name", ""))):
+        typed = [" ".join(case.columns[heading] for heading in headings) for case in cases]
+        yield Clue("the names in the sheet", _known(_in_one_order(typed)), Kind.NAME)
+    # The family name and the given one: middle names come and go.
+    stored = [" ".join(each.get("PatientName", "").split("^")[:2]) for each in tags]
+    yield Clue("DICOM PatientName", _known(_in_one_order(stored)), Kind.NAME)
+
+
+def one_numbering(names: Sequence[str]) -> list[str]:
+    """`patient7`, `patient_7` and `Patient 007` in the first of these spellings."""
+    first: dict[str, str] = {}
+    keys = (re.sub(r"(?<=[^\W\d_])[-_ ]?0*(?=\d)", "", spelling_key(name)) for name in names)
+    return [first.setdefault(key, name) for key, name in zip(keys, names, strict=True)]
 
 
 def is_placeholder(value: str) -> bool:
@@ -103,23 +130,20 @@ def is_placeholder(value: str) -> bool:
     return bool(PLACEHOLDER.fullmatch(heading_key(value)))
 
 
-def _clue(origin: str, values: Sequence[str], kind: Kind) -> Clue:
+def _known(values: Sequence[str]) -> list[str]:
+    """The values in one spelling, with stand-ins left empty."""
     counts = Counter(filter(None, values))
     stand_ins = set(filter(is_placeholder, counts))
-    # "0" is the first patient in some sets, and every unknown one in others.
-    if counts["0"] > 3 * max((n for value, n in counts.items() if value != "0"), default=0):
-        stand_ins.add("0")
-    return Clue(origin, one_spelling(["" if v in stand_ins else v for v in values]), kind)
+    # Zero is the first patient in some sets, and every unknown one in others.
+    zeros = {value for value in counts if not value.strip("0")}
+    most = max((number for value, number in counts.items() if value not in zeros), default=0)
+    stand_ins = stand_ins - zeros | {value for value in zeros if counts[value] > 3 * most}
+    return one_spelling(["" if value in stand_ins else value for value in values])
 
 
-def _column_clue(cases: Sequence[Case], heading: str, kind: Kind) -> Clue:
-    return _clue(f"the column {heading!r}", [case.columns[heading] for case in cases], kind)
+def _in_one_order(names: Sequence[str]) -> list[str]:
+    return [" ".join(sorted(re.findall(r"[^\W_]+", spelling_key(name)))) for name in names]
 
 
-def _headings(cases: Sequence[Case], pattern: str) -> list[str]:
-    return [name for name in cases[0].columns if re.fullmatch(pattern, heading_key(name))]
-
-
-def _first(expression: re.Pattern[str], path: str) -> str:
-    match = expression.search(path)
-    return match[match.lastindex or 0] if match else ""
+def _headings(cases: Sequence[Case], meaning: Meaning, but: str) -> list[str]:
+    return [name for name in cases[0].columns if meaning_of(name) == meaning and name != but]

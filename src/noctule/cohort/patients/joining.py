@@ -1,11 +1,10 @@
 """Joining the clues: two scans are one person's if any credible clue says so."""
 
-import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from noctule.cohort.case import Case, Layout, heading_key, one_spelling
-from noctule.cohort.headings import NAME_HEADINGS
+from noctule.cohort.case import Case, Layout
 from noctule.cohort.linking import Sets, equal_pairs
 from noctule.cohort.patients.clues import (
     Clue,
@@ -14,6 +13,7 @@ from noctule.cohort.patients.clues import (
     id_clues,
     name_clues,
     pattern_clue,
+    sheet_clue,
 )
 from noctule.cohort.patients.folders import FEWEST_PEOPLE, MOST_VISITS, person_folders
 from noctule.foundation.aliases import Array
@@ -47,9 +47,29 @@ class Patients:
     doubt: str
 
 
+def find_patients(
+    cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str | None
+) -> Patients:
+    """Join all clues. `column` is the heading of the cases' `patient`; None without a sheet."""
+    evidence = _Evidence(Sets(len(cases)), from_sheet=column is not None)
+    if cases:
+        evidence.gather(cases, tags, layout, column or "")
+    people, clues = evidence.sets.numbers(), evidence.clues
+    names, naming = _names(clues, people, own=bool(column) or evidence.is_given)
+    ids = [clue for clue in clues if clue.kind is not Kind.NAME and clue.recurs_elsewhere]
+    return Patients(
+        people,
+        names,
+        [{name, *(clue.values[row] for clue in ids)} - {""} for row, name in enumerate(names)],
+        in_a_list([clue.origin for clue in clues if clue.groups_scans or clue in naming]),
+        evidence.notes,
+        f"{evidence.doubts[0]} Please {SETTLE}" if evidence.doubts else "",
+    )
+
+
 @dataclass
 class _Evidence:
-    """The clues that have been believed so far. The surest come first."""
+    """The clues that have been believed so far, and the people that they make."""
 
     sets: Sets
     from_sheet: bool
@@ -62,13 +82,33 @@ class _Evidence:
         return any(clue.kind is Kind.GIVEN for clue in self.clues)
 
     @property
-    def is_grouped(self) -> bool:
-        """Whether ids cover every scan, and show some people to have several."""
-        return any(c.groups_scans and all(c.values) for c in self.clues if c.kind is not Kind.HINT)
+    def complete(self) -> list[Clue]:
+        """The clues that say of every scan whose it is."""
+        return [c for c in self.clues if all(c.values) and (c.tells_apart or c.groups_scans)]
+
+    def gather(
+        self, cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str
+    ) -> None:
+        """Weigh every clue, the surest first. The user's option switches off mere hints."""
+        if pattern := layout.get("patient_pattern"):
+            self.accept(pattern_clue(cases, pattern))
+        if any(case.patient for case in cases):
+            own = sheet_clue(cases, column, given=bool(layout.get("patient_column")))
+            if pattern and own.kind is not Kind.GIVEN:
+                self.weigh(own)
+            else:
+                self.accept(own)
+        for clue in id_clues(cases, tags, column):
+            self.weigh(clue)
+        if not self.is_given:
+            for clue in hint_clues(cases, column):
+                self.weigh(clue)
+            self.weigh_folders(cases)
+            for clue in name_clues(cases, tags):
+                self.weigh(clue)
 
     def accept(self, clue: Clue) -> None:
-        for link in equal_pairs(clue.values):
-            self.sets.join(*link)
+        self.sets = self.sets.joined(equal_pairs(clue.values))
         self.clues.append(clue)
 
     def weigh(self, clue: Clue) -> None:
@@ -76,92 +116,55 @@ class _Evidence:
         # An anonymiser may give all files one id.
         if not any(clue.values) or len(set(clue.values)) == 1 < len(clue.values):
             return
-        if not clue.groups_scans:
-            self.clues.append(clue)
-            return
-        before = self.sets.count()
-        after = Sets(
-            len(clue.values), [*enumerate(self.sets.parent), *equal_pairs(clue.values)]
-        ).count()
+        is_grouped = any(c.groups_scans and c.kind is not Kind.HINT for c in self.complete)
+        if is_grouped:
+            clue = self.without_stand_ins(clue)
+        before, after = self.sets.count(), self.sets.joined(equal_pairs(clue.values)).count()
         is_id = clue.kind is Kind.ID
-        most = MOST_VISITS if is_id or not self.is_grouped else MOST_IDS
+        is_first = not self.complete
         too_few = after < FEWEST_PEOPLE and before > 2 * after
-        # One person may have any number of scans, so an id may join any number of single ones.
-        too_large = before > most * after and (self.is_grouped or (bool(self.clues) and not is_id))
-        is_alone = not self.clues and (is_id or not self.from_sheet)
-        if is_alone or not (too_few or too_large):
+        if is_grouped:
+            too_large = before > (MOST_VISITS if is_id else MOST_IDS) * after
+        else:  # one person may have any number of scans, if that is all that is known
+            is_trusted = is_id or (is_first and clue.tells_apart)
+            too_large = before > MOST_VISITS * after and not is_trusted
+        if not (too_few or too_large) or (is_first and (is_id or not self.from_sheet)):
             self.accept(clue)
             return
-        found = (
-            f"Going by {clue.origin}, the scans are of only {count(after, 'patient')}, where "
-            f"other evidence shows {before:,}."
-        )
-        if self.is_given or self.is_grouped or (too_few and self.from_sheet and not is_id):
-            self.notes += [f"{found} That was not believed."] if is_id else []
-        else:
-            self.doubts.append(found)
+        found = f"Going by {clue.origin}, the scans are of only {count(after, 'patient')}."
+        if is_id and (self.is_given or is_grouped):
+            self.notes.append(f"{found} That was not believed.")
+        elif not (is_grouped or (too_few and self.from_sheet and not is_id)):
+            self.doubts.append(f"{found} That may stand for something else, such as a site.")
 
+    def without_stand_ins(self, clue: Clue) -> Clue:
+        """A value that very many known people share, such as 123456, is nobody's."""
+        pairs = set(zip(clue.values, self.sets.numbers().tolist(), strict=True))
+        people = Counter(value for value, _ in pairs if value)
+        shared = [value for value, number in people.items() if number > MOST_VISITS]
+        if shared and clue.kind is Kind.ID:
+            self.notes.append(
+                f"Going by {clue.origin}, {people[shared[0]]:,} patients would be one. That was "
+                "not believed."
+            )
+        return replace(clue, values=["" if people[v] > MOST_VISITS else v for v in clue.values])
 
-def find_patients(
-    cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str | None
-) -> Patients:
-    """Join all clues. `column` is the heading of the cases' `patient`; None without a sheet."""
-    evidence = _Evidence(Sets(len(cases)), from_sheet=column is not None)
-    if cases:
-        _gather(evidence, cases, tags, layout, column or "")
-    people = evidence.sets.numbers()
-    names, naming = _names(evidence.clues, people, own=bool(column) or evidence.is_given)
-    known = [
-        c
-        for c in evidence.clues
-        if c.kind is not Kind.NAME and (c.kind is not Kind.HINT or c in naming)
-    ]
-    used = [clue.origin for clue in evidence.clues if clue.groups_scans or clue in naming]
-    return Patients(
-        people,
-        names,
-        [{names[row], *(clue.values[row] for clue in known)} - {""} for row in range(len(cases))],
-        in_a_list(used),
-        evidence.notes,
-        f"{evidence.doubts[0]} Please {SETTLE}" if evidence.doubts else "",
-    )
-
-
-def without_names(columns: Mapping[str, str]) -> dict[str, str]:
-    """A case's further columns, less those that name the person."""
-    return {
-        h: cell for h, cell in columns.items() if not re.fullmatch(NAME_HEADINGS, heading_key(h))
-    }
-
-
-def _gather(
-    evidence: _Evidence,
-    cases: Sequence[Case],
-    tags: Sequence[Mapping[str, str]],
-    layout: Layout,
-    column: str,
-) -> None:
-    if pattern := layout.get("patient_pattern"):
-        evidence.accept(pattern_clue(cases, pattern))
-    if any(case.patient for case in cases):
-        kind = Kind.GIVEN if layout.get("patient_column") else Kind.ID
-        clue = Clue(f"the column {column!r}", one_spelling([c.patient for c in cases]), kind)
-        (evidence.weigh if pattern and kind is Kind.ID else evidence.accept)(clue)
-    for clue in (*id_clues(cases, tags, column), *hint_clues(cases)):
-        evidence.weigh(clue)
-    folders, unsure = person_folders(cases)
-    is_settled = evidence.is_given or any(c.groups_scans and all(c.values) for c in evidence.clues)
-    if not unsure:
-        evidence.weigh(Clue("the folders", folders, Kind.HINT))
-    elif not is_settled and not (
-        evidence.from_sheet and (evidence.clues or len(set(folders)) < FEWEST_PEOPLE)
-    ):
-        examples = in_a_list([repr(name) for name in unsure])
-        evidence.doubts.append(
-            f"Folders such as {examples} may be patients, or sites, visits or sequences."
-        )
-    for clue in name_clues(cases, tags):
-        evidence.weigh(clue)
+    def weigh_folders(self, cases: Sequence[Case]) -> None:
+        """Where it is unclear which folder is the person, that matters unless others settle it."""
+        levels, is_sure = person_folders(cases)
+        clues = [Clue("the folders", names, Kind.HINT) for names in levels]
+        if is_sure:
+            for clue in clues:
+                self.weigh(clue)
+            return
+        # A sheet's paths often have a few folders that mean nothing.
+        live = [c for c in clues if len(set(c.values)) >= FEWEST_PEOPLE or not self.from_sheet]
+        live = [clue for clue in live if clue.groups_scans or not self.complete]
+        if live and not any(clue.groups_scans for clue in self.complete):
+            examples = in_a_list([repr(max(clue.values)) for clue in clues])
+            self.doubts.append(
+                f"Folders such as {examples} may be patients, or sites, visits or sequences."
+            )
 
 
 def _names(clues: Sequence[Clue], people: Array, *, own: bool) -> tuple[list[str], list[Clue]]:
@@ -173,16 +176,17 @@ def _names(clues: Sequence[Clue], people: Array, *, own: bool) -> tuple[list[str
         clues,
         key=lambda c: (c.kind is Kind.NAME, not (own and c is clues[0]), not c.groups_scans),
     )
+    # A row's number may stand in for a person's name, but does not make the person known.
+    sure = [clue for clue in clues if clue.tells_apart or clue.groups_scans]
+    is_known = [any(clue.values[row] for clue in sure) for row in range(len(people))]
     names, naming = [""] * len(people), []
     by_person: dict[int, str] = {}
     for clue in ranked:
-        unnamed = [row for row, name in enumerate(names) if not name and clue.values[row]]
-        for row in unnamed:
+        rows = [r for r, name in enumerate(names) if not name and clue.values[r] and is_known[r]]
+        for row in rows:
             first = by_person.setdefault(people[row], clue.values[row])
             # Ids that only number the rows would hide which rows are one person.
             names[row] = clue.values[row] if clue.groups_scans else first
-        names = [
-            name or by_person.get(person, "") for name, person in zip(names, people, strict=True)
-        ]
-        naming += [clue] if unnamed else []
+        names = [name or by_person.get(p, "") for name, p in zip(names, people, strict=True)]
+        naming += [clue] if rows else []
     return names, naming

@@ -16,6 +16,7 @@ IMPLIED_SYNTAX = {
     (False, False): uid.ExplicitVRBigEndian,
 }
 OTHER_SPACINGS = ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+FILM_TAGS = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "AngularViewVector")
 PARTS = {
     **dict.fromkeys(("P", "PHASE", "PHASE MAP"), "phase"),
     **dict.fromkeys(("R", "REAL"), "real"),
@@ -64,10 +65,12 @@ def placement(dataset: Dataset, frame: int, name: str) -> Placement:
         _number(measures, "SliceThickness"),
         _number(dataset, "InstanceNumber"),
     )
-    if position and orientation and is_tomogram:  # only the first frame's position is given
-        normal = np.cross(orientation[:3], orientation[3:])
-        position = tuple(position + frame * (step or thickness) * normal)
-    if "FrameTime" in dataset or "FrameTimeVector" in dataset:  # the frames are a film
+    offsets = [float(each) for each in values_of(dataset, "GridFrameOffsetVector")]
+    if position and orientation and (is_tomogram or offsets[frame:]):
+        # Only the first frame's position is given.
+        offset = offsets[frame] - offsets[0] if offsets[frame:] else frame * (step or thickness)
+        position = tuple(position + offset * np.cross(orientation[:3], orientation[3:]))
+    if any(keyword in dataset for keyword in FILM_TAGS):
         step = thickness = 0
     spacings = [_numbers(measures, "PixelSpacing", 2), _ultrasound_spacing(dataset)]
     spacings[1:1] = [_numbers(dataset, keyword, 2) for keyword in OTHER_SPACINGS]

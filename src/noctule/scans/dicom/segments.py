@@ -1,5 +1,6 @@
 """Masks in DICOM: segmentations (SEG) and radiotherapy structure sets (RTSTRUCT)."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,11 +14,13 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.scans.dicom.headers import frame_count, group, open_dataset, placement
 from noctule.scans.dicom.pixels import require_pixels
-from noctule.scans.dicom.stacking import Placement
+from noctule.scans.dicom.stacking import SLACK, Placement
 from noctule.scans.scan import LPS_TO_RAS, Request, Scan
 
 OFF_SLICE = 0.25  # of a step: a plane that lies further from every slice is on another grid
-NOT_LESIONS = ("EXTERNAL", "SUPPORT", "FIXATION", "BOLUS", "ISOCENTER", "REGISTRATION")
+NOT_LESIONS = "EXTERNAL|SUPPORT|FIXATION|BOLUS|ISOCENTER|REGISTRATION|MARKER"  # by type
+BODY = r"(body|external|skin|couch|table|patient)\b.*"  # by name, where the type is left out
+ORGANS = "ORGAN|OAR|AVOIDANCE"
 TAGS = {"format": "DICOM"}
 
 
@@ -50,6 +53,8 @@ def _segmentation(dataset: Dataset, image: Scan, request: Request) -> Scan:
             frame = np.isin(frame, list(chosen))
         elif number is not None and number not in chosen:
             continue
+        elif dataset.get("SegmentationFractionalType") == "PROBABILITY":
+            frame = frame > dataset.MaximumFractionalValue / 2
         np.maximum(values[at], frame, out=values[at])
     pixels = values[0] if len(values) == 1 else np.moveaxis(values, 0, 2)
     return Scan(pixels, affine, tags=TAGS, segments=tuple(chosen.values()))
@@ -68,14 +73,11 @@ def _slices_of(planes: list[Placement], image: Scan) -> tuple[Array, Array | Non
     lowest, heights = planes[int(heights.argmin())], heights - heights.min()
     borrowed = max((LPS_TO_RAS @ image.affine)[:3, :3].T, key=lambda v: _cosine(v, first.normal))
     borrowed = borrowed * np.sign(borrowed @ first.normal)
-    vectors = [borrowed]
-    if (
-        first.step
-        and image.acquired is None
-        and abs(first.step / (borrowed @ first.normal) - 1) > 0.1
-    ):
-        vectors.insert(0, first.normal * first.step)
-    for vector in vectors:
+    # Writers copy a stale step, or take the distance between the frames that they kept.
+    sizes = [size / (borrowed @ first.normal) for size in (first.step, first.thickness) if size]
+    has_own_grid = first.step and image.acquired is None and all(abs(s - 1) > SLACK for s in sizes)
+    vectors = [borrowed, first.normal * first.step] if first.step else [borrowed]
+    for vector in vectors[::-1] if has_own_grid else vectors:
         slices = heights / (vector @ first.normal)
         if image.acquired is not None or abs(slices - slices.round()).max() < OFF_SLICE:
             return slices.round().astype(int), lowest.affine(vector)
@@ -93,9 +95,8 @@ def _structure_set(dataset: Dataset, image: Scan, request: Request) -> Scan:
         raise InputError("its image has no positions, so the contours cannot be placed on it")
     regions = {int(item.ROINumber): item for item in dataset.StructureSetROISequence}
     chosen = request.choose({number: str(item.get("ROIName")) for number, item in regions.items()})
-    for item in () if request.segment else dataset.get("RTROIObservationsSequence") or ():
-        if item.get("RTROIInterpretedType") in NOT_LESIONS:
-            chosen.pop(int(item.ReferencedROINumber), None)
+    if not request.segment:
+        chosen = _likely_lesions(dataset, chosen)
     inside = np.zeros((*image.pixels.shape, 1)[:3], bool)
     to_image = np.linalg.solve(image.affine, LPS_TO_RAS)[:3]
     for item in dataset.get("ROIContourSequence") or ():
@@ -109,12 +110,25 @@ def _structure_set(dataset: Dataset, image: Scan, request: Request) -> Scan:
     return replace(image, pixels=pixels, colour=None, tags=TAGS, segments=tuple(chosen.values()))
 
 
+def _likely_lesions(dataset: Dataset, names: dict[int, str]) -> dict[int, str]:
+    """Without the body's outline and the like, and without organs if there is anything else."""
+    items = dataset.get("RTROIObservationsSequence") or ()
+    types = {int(i.ReferencedROINumber): str(i.get("RTROIInterpretedType")) for i in items}
+    kept = {
+        number: name
+        for number, name in names.items()
+        if not re.fullmatch(NOT_LESIONS, types.get(number, ""))
+        and not re.fullmatch(BODY, name, re.IGNORECASE)
+    }
+    return {
+        n: name for n, name in kept.items() if not re.fullmatch(ORGANS, types.get(n, ""))
+    } or kept
+
+
 def _fill(
     contours: list[Array], shape: tuple[int, ...], is_even: bool
 ) -> Iterator[tuple[tuple[int | slice, ...], Array]]:
     """One structure's contours, given in voxel indices, as an index and the marks of each slice."""
-    from skimage.draw import polygon
-
     thickness = np.max([np.ptp(contour, axis=0) for contour in contours], axis=0)
     axis = 2 - int(thickness[::-1].argmin())
     heights = np.array([contour[:, axis].mean() for contour in contours])
@@ -123,21 +137,27 @@ def _fill(
         raise InputError(
             "its contours do not lie on its image's slices. Give the series that they were drawn on"
         )
-    size = np.delete(shape, axis)
-    slices: defaultdict[int, Array] = defaultdict(lambda: np.zeros(size, bool))
-    for height, contour in zip(heights.round().astype(int), contours, strict=True):
-        flat = np.delete(contour, axis, axis=1)
-        centre = flat.mean(axis=0).round().astype(int)
-        if not (0 <= height < shape[axis] and ((centre >= 0) & (centre < size)).all()):
-            raise InputError(
-                "some contours lie outside its image. Check that the two belong together"
-            )
-        pixels = polygon(flat[:, 0], flat[:, 1], size) if len(flat) > 2 else ((), ())
-        if len(pixels[0]):
-            slices[height][pixels] ^= True  # a contour inside another is a hole
-        else:  # a point, or an outline between the centres of pixels
-            slices[height][tuple(centre)] = True
-    return (((*[slice(None)] * axis, height), filled) for height, filled in slices.items())
+    planes = defaultdict(list)
+    for height, contour in zip(heights.round(2), contours, strict=True):
+        if ((contour.mean(axis=0) < -0.5) | (contour.mean(axis=0) >= np.add(shape, -0.5))).any():
+            raise InputError("some contours lie outside its image. Check that they belong to it")
+        planes[height].append(np.delete(contour, axis, axis=1))
+    for height, outlines in planes.items():
+        yield (*[slice(None)] * axis, round(height)), _fill_plane(outlines, np.delete(shape, axis))
+
+
+def _fill_plane(outlines: list[Array], size: Array) -> Array:
+    from skimage.draw import polygon
+
+    filled, areas = np.zeros(size, bool), {}
+    for outline in outlines:
+        pixels = np.array(polygon(outline[:, 0], outline[:, 1], size) if len(outline) > 2 else [])
+        if not pixels.size:  # a point, or an outline between the centres of pixels
+            pixels = outline.mean(axis=0).round().astype(int)[:, None]
+        areas[pixels.tobytes()] = pixels  # once, if it is repeated
+    for pixels in sorted(areas.values(), key=np.size, reverse=True):
+        filled[tuple(pixels)] = not filled[tuple(pixels)].all()  # one inside another is a hole
+    return filled
 
 
 def _require_same_space(space: str | None, image: Scan) -> None:

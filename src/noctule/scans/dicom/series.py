@@ -37,6 +37,7 @@ class Frame:
     patient: str
     study: str
     part: str
+    kind: str
     echo: Echo
     place: Placement
 
@@ -59,6 +60,7 @@ def read_frames(file: Path, *, meant_as_scan: bool) -> list[Frame] | str:
             *(file, index, alone, series, number, description, patient),
             str(header.get("StudyInstanceUID") or ""),
             complex_part(header, index),
+            "".join(values_of(header, "ImageType")[2:3]).lower(),
             echo_of(header, index),
             placement(header, index, file.name),
         )
@@ -137,16 +139,21 @@ def _is_stack(frames: Sequence[Frame]) -> bool:
 
 def _parts_and_echoes(frames: Sequence[Frame]) -> Iterator[tuple[str, list[Frame]]]:
     """The frames of each scan in a series, with what tells it from the plain magnitude."""
-    parts = _grouped(frames, lambda frame: frame.part)
-    for members in parts:
-        part = members[0].part if len(parts) > 1 else ""
-        # Some sequences vary the echo time along the slices; those are one scan.
-        repeats = len({frame.place.position for frame in members}) < len(members)
-        by_echo = attrgetter("echo")
-        echoes = _grouped(sorted(members, key=by_echo), by_echo) if repeats else [members]
-        for number, chosen in enumerate(echoes, 1):
-            echo = f"echo{number}" if len(echoes) > 1 else ""
-            yield "-".join(filter(None, (part, echo))), chosen
+    parts = _grouped(frames, attrgetter("part"))
+    for part in parts:
+        kinds = _where_repeated(part, "kind")
+        for kind in kinds:
+            echoes = _where_repeated(kind, "echo")
+            for number, chosen in enumerate(echoes, 1):
+                names = ((parts, part[0].part), (kinds, kind[0].kind), (echoes, f"echo{number}"))
+                yield "-".join(name for rivals, name in names if name and len(rivals) > 1), chosen
+
+
+def _where_repeated(frames: list[Frame], field: str) -> list[list[Frame]]:
+    """Split by a field only if positions repeat: some sequences vary it along the slices."""
+    places = {tuple(np.round(frame.place.position or (), 2)) for frame in frames}
+    key = attrgetter(field)
+    return _grouped(sorted(frames, key=key), key) if len(places) < len(frames) else [frames]
 
 
 def _grouped(frames: Iterable[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:

@@ -1,7 +1,9 @@
 """Reading a mask, of any format, for its scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
@@ -14,6 +16,8 @@ from noctule.scans.readers.pictures import border_of
 from noctule.scans.reading import blaming, decode, locate_source
 from noctule.scans.scan import Request, Scan
 from noctule.scans.source import Source, split_name
+
+MOST_OF_THE_BORDER = 0.75  # more is marked only where a mask was saved inverted
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +38,40 @@ class Mask:
 def read_mask(path: Path, image: Scan) -> Mask:
     """Read a mask, matched in world space where it and its image both have one.
 
-    `file#name` takes one named segment of a DICOM SEG, a structure set or a Slicer segmentation.
+    `file#name` takes only a named segment of a DICOM SEG, a structure set or a Slicer segmentation.
     """
     with blaming(path):
         mask = _open(path, image)
-        inside, labels = find_marked(mask.pixels, lossy=mask.tags["format"] in ("JPEG", "WEBP"))
-        inside = place(inside, mask, image)
-        if image.acquired is not None and mask.segments and mask.tags["format"] == "DICOM":
-            # Its planes stand for whole acquired slices, which may be several of the grid's.
-            slabs = gather_into_slabs(inside, image.acquired)
-            inside = slabs[:, :, nearest_acquired(image.acquired)]
-        if border_of(inside).all():
-            raise InputError("the mask's whole border is marked. Save its background as 0")
+        inside, labels = find_marked(mask.pixels)
+        if image.acquired is None:
+            inside = place(inside, mask, image)
+        else:
+            inside = _place_on_uneven_series(inside, mask, image, image.acquired)
+        if border_of(inside).mean() > MOST_OF_THE_BORDER:
+            raise InputError("most of the mask's border is marked. Save its background as 0")
     return Mask(inside, mask.segments or labels, doubt_about_sides(mask))
+
+
+def _place_on_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: Array) -> Array:
+    """A mask's slice may stand for a whole acquired slice, which is several of the even grid's."""
+    if mask.segments and mask.tags["format"] == "DICOM":
+        slabs = gather_into_slabs(place(inside, mask, image), acquired)
+    elif mask.pixels.size == image.pixels[:, :, 0].size * len(acquired):
+        # ITK's tools show such a series with its mean step.
+        stretch = np.diag([1, 1, acquired[-1] / (len(acquired) - 1), 1])
+        affine = None if image.affine is None else image.affine @ stretch
+        shown = replace(
+            image, pixels=np.empty((*image.pixels.shape[:2], len(acquired))), affine=affine
+        )
+        if abs(mask.voxel_mm3 / shown.voxel_mm3 - 1) > 0.02:
+            raise InputError(
+                "its image has two slice steps, and the mask's own step does not show which slice "
+                "is which. Save it as a DICOM SEG"
+            )
+        slabs = place(inside, mask, shown)
+    else:
+        return place(inside, mask, image)
+    return slabs[:, :, nearest_acquired(acquired)]
 
 
 def _open(path: Path, image: Scan) -> Scan:

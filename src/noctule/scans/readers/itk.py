@@ -13,12 +13,12 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.scans.scan import (
     LPS_TO_RAS,
-    MILLIMETRES,
     UNKNOWN,
     Request,
     Scan,
     long_axes_first,
     make_scan,
+    millimetres_in,
 )
 
 DECODERS = {"NRRD": "NrrdImageIO", "MetaImage": "MetaImageIO"}
@@ -60,7 +60,7 @@ def read_itk(path: Path, name: str, request: Request) -> Scan:
         affine=None if affine is None else affine[:, [*order, 3]],
         steps=steps[order].tolist(),
     )
-    return replace(scan, segments=tuple(chosen.values()))
+    return replace(scan, rows_first=reader.GetDimension() == 2, segments=tuple(chosen.values()))
 
 
 def _geometry(
@@ -69,7 +69,7 @@ def _geometry(
     """The affine and the three steps, as far as the file states them. ITK makes up the rest."""
     header = _header_text(path)
     units = re.search(r'^(?:space )?units: *"(.*?)"', header, re.MULTILINE)
-    unit = MILLIMETRES.get(units[1], 1.0) if units else 1.0
+    unit = np.nan_to_num(millimetres_in(units[1]), nan=1) if units else 1.0
     size, steps, affine = min(reader.GetDimension(), 3), np.full(3, UNKNOWN), np.eye(4)
     if not re.search(r"^(space directions|spacings|Element(Spacing|Size))\b", header, re.MULTILINE):
         return None, steps

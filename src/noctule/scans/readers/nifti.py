@@ -73,7 +73,7 @@ def _as_scan(image: Any, name: str, request: Request) -> Scan:
         affine=as_read(image.affine) if forms or has_mat or name == "MGH" else None,
         steps=[steps[axis] * unit for axis in order],
     )
-    return replace(scan, forms=forms)
+    return replace(scan, forms=forms, rows_first=False)
 
 
 def _forms(image: Any) -> dict[str, Form]:

@@ -11,7 +11,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
 from noctule.scans.readers.pictures import as_shown, palette_labels
-from noctule.scans.scan import MILLIMETRES, UNKNOWN, Request, Scan
+from noctule.scans.scan import UNKNOWN, Request, Scan, millimetres_in
 
 PAGE_AXES = ("height", "width", "sample")
 
@@ -68,7 +68,7 @@ def _as_channels(values: Array, page: Any, request: Request) -> Array:
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colours = page.colormap.T[values[..., 0]]
         values = palette_labels(values[..., 0], colours) if request.mask else colours
-    elif page.photometric == PHOTOMETRIC.MINISWHITE:
+    elif page.photometric == PHOTOMETRIC.MINISWHITE and not request.mask:
         values = (2**page.bitspersample - 1 if values.dtype.kind != "f" else 1) - values
     elif page.photometric == PHOTOMETRIC.SEPARATED:
         values = ~values[..., :3] * (1 - values[..., 3:4] / np.iinfo(values.dtype).max)
@@ -82,7 +82,7 @@ def _steps(tiff: Any) -> list[float]:
         sizes = (images[0] if isinstance(images, list) else images)["Pixels"]
         return [
             float(sizes.get(f"PhysicalSize{axis}", UNKNOWN))
-            * MILLIMETRES.get(sizes.get(f"PhysicalSize{axis}Unit", "um"), UNKNOWN)
+            * millimetres_in(sizes.get(f"PhysicalSize{axis}Unit", "um"))
             for axis in "YXZ"
         ]
     facts = tiff.imagej_metadata or {}
@@ -91,6 +91,5 @@ def _steps(tiff: Any) -> list[float]:
     step = UNKNOWN if "frames" in facts else facts.get("spacing", 1 if "slices" in facts else 0)
     sizes = {"yunit": down and 1 / down, "unit": across and 1 / across, "zunit": step}
     return [
-        size * MILLIMETRES.get(facts.get(key, facts.get("unit", "")), UNKNOWN)
-        for key, size in sizes.items()
+        size * millimetres_in(str(facts.get(key, facts.get("unit")))) for key, size in sizes.items()
     ]
