@@ -131,6 +131,7 @@ def test_sequences_sites_and_camera_numbers_are_no_patients(tmp_path, template):
         {"case_id": "C{n}", "path": "sub-{p}/{n}.png"},
         {"case_id": "C{n}", "path": "scans/{name}/{n}.png"},
         {"case_id": "C{n}", "MRN": "{p}"},
+        {"case_id": "C{half}", "path": "{name}/{n}.png"},
         {"patient": "{n}", "tags": {"PatientID": "X{p}"}},
         {"patient": "{n}", "tags": {"PatientID": "{n}", "StudyInstanceUID": "1.{p}"}},
         {"patient": "V{half}", "tags": {"PatientID": "X{p}"}},
@@ -191,6 +192,21 @@ def test_one_person_under_two_ids_keeps_both_and_is_pointed_out(tmp_path):
     audit = noctule.check(tmp_path)
     assert (audit.patients, audit.patients_from) == (12, "the column 'patient' and DICOM PatientID")
     assert "12 patients under several ids, such as V0 and V1" in audit.problems[0]
+
+
+def test_a_person_with_very_many_visits_stays_whole(tmp_path):
+    ids = ["ill"] * 28 + [f"X{n // 2}" for n in range(20)]
+    rows = [
+        {
+            "path": save(tmp_path / f"{n}.png", texture(n)),
+            "label": "a",
+            "subject": n // 2,
+            "MRN": mrn,
+        }
+        for n, mrn in enumerate(ids)
+    ]
+    groups = load_cohort(write_sheet(tmp_path / "labels.csv", rows), {}).groups
+    assert np.bincount(groups).tolist() == [28] + [2] * 10
 
 
 def test_row_numbers_neither_settle_a_doubt_nor_make_patients_known(tmp_path):

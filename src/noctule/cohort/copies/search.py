@@ -12,8 +12,8 @@ from noctule.foundation.aliases import Array
 
 # Measured agreement: different people stay under 0.78, and strongly altered copies above 0.85.
 SAME_PICTURE = 0.8
-# One person's neighbouring slices reach 0.95. They share a fold already, and are no copies.
-SAME_WITHIN_PATIENT = 0.96
+# One person's neighbouring slices reach 0.96. They share a fold already, and are no copies.
+SAME_WITHIN_PATIENT = 0.975
 ORDERS = 32  # in which the codes are sorted, each by other bits
 CLOSE_BITS = 11
 FEWEST_VOTES = 2

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -76,7 +76,8 @@ def sheet_clue(cases: Sequence[Case], heading: str, *, given: bool) -> Clue:
     values = one_spelling([case.patient for case in cases])
     if all(re.fullmatch(r"\D+[ ,^]\D+", value) for value in values) and not given:
         return Clue(f"the column {heading!r}", _in_one_order(values), Kind.NAME)
-    return Clue(f"the column {heading!r}", values, Kind.GIVEN if given else Kind.ID)
+    kind = Kind.HINT if meaning_of(heading) == "visit" else Kind.ID  # a "case" may be a visit
+    return Clue(f"the column {heading!r}", values, Kind.GIVEN if given else kind)
 
 
 def id_clues(
@@ -105,7 +106,8 @@ def hint_clues(cases: Sequence[Case], used_column: str) -> Iterator[Clue]:
     numbers = one_numbering([match[0] if match else "" for match in found])
     # A camera's P1010001.JPG is nobody's id, but "patient12" is.
     spelt_out = all(len(re.sub(r"[\W\d_]", "", number)) > 4 for number in numbers if number)
-    yield Clue("the files' names", numbers, Kind.HINT, tells_apart=spelt_out)
+    clue = Clue("the files' names", numbers, Kind.HINT)
+    yield replace(clue, tells_apart=spelt_out or clue.groups_scans)
 
 
 def name_clues(cases: Sequence[Case], tags: Sequence[Mapping[str, str]]) -> Iterator[Clue]:

@@ -1,8 +1,7 @@
 """Joining the clues: two scans are one person's if any credible clue says so."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from noctule.cohort.case import Case, Layout
 from noctule.cohort.linking import Sets, equal_pairs
@@ -20,6 +19,7 @@ from noctule.foundation.aliases import Array
 from noctule.foundation.errors import count, in_a_list
 
 MOST_IDS = 3  # of one person on average, where ids already group scans; more means a site
+MOSTLY_SINGLE = 0.9  # values for each scan; a few repeats may be slips in a column of row numbers
 SETTLE = (
     "say who is who with --patient-column NAME, or with --patient-pattern REGEX, whose first group "
     "is the patient in each path. If every scan is another person's, give --patient-pattern '.+'."
@@ -86,6 +86,16 @@ class _Evidence:
         """The clues that say of every scan whose it is."""
         return [c for c in self.clues if all(c.values) and (c.tells_apart or c.groups_scans)]
 
+    @property
+    def knows_people(self) -> bool:
+        """Whether ids of people, rather than of visits or rows, already group the scans."""
+        return any(
+            clue.kind in (Kind.GIVEN, Kind.ID)
+            and clue.tells_apart
+            and len(set(clue.values)) < MOSTLY_SINGLE * len(clue.values)
+            for clue in self.complete
+        )
+
     def gather(
         self, cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str
     ) -> None:
@@ -116,38 +126,21 @@ class _Evidence:
         # An anonymiser may give all files one id.
         if not any(clue.values) or len(set(clue.values)) == 1 < len(clue.values):
             return
-        is_grouped = any(c.groups_scans and c.kind is not Kind.HINT for c in self.complete)
-        if is_grouped:
-            clue = self.without_stand_ins(clue)
         before, after = self.sets.count(), self.sets.joined(equal_pairs(clue.values)).count()
-        is_id = clue.kind is Kind.ID
-        is_first = not self.complete
+        is_id, is_first = clue.kind is Kind.ID, not self.complete
         too_few = after < FEWEST_PEOPLE and before > 2 * after
-        if is_grouped:
+        if self.knows_people:
             too_large = before > (MOST_VISITS if is_id else MOST_IDS) * after
         else:  # one person may have any number of scans, if that is all that is known
             is_trusted = is_id or (is_first and clue.tells_apart)
             too_large = before > MOST_VISITS * after and not is_trusted
+        found = f"Going by {clue.origin}, the scans are of only {count(after, 'patient')}."
         if not (too_few or too_large) or (is_first and (is_id or not self.from_sheet)):
             self.accept(clue)
-            return
-        found = f"Going by {clue.origin}, the scans are of only {count(after, 'patient')}."
-        if is_id and (self.is_given or is_grouped):
+        elif is_id and (self.is_given or (too_few and self.knows_people)):
             self.notes.append(f"{found} That was not believed.")
-        elif not (is_grouped or (too_few and self.from_sheet and not is_id)):
+        elif is_id or not (self.knows_people or (too_few and self.from_sheet)):
             self.doubts.append(f"{found} That may stand for something else, such as a site.")
-
-    def without_stand_ins(self, clue: Clue) -> Clue:
-        """A value that very many known people share, such as 123456, is nobody's."""
-        pairs = set(zip(clue.values, self.sets.numbers().tolist(), strict=True))
-        people = Counter(value for value, _ in pairs if value)
-        shared = [value for value, number in people.items() if number > MOST_VISITS]
-        if shared and clue.kind is Kind.ID:
-            self.notes.append(
-                f"Going by {clue.origin}, {people[shared[0]]:,} patients would be one. That was "
-                "not believed."
-            )
-        return replace(clue, values=["" if people[v] > MOST_VISITS else v for v in clue.values])
 
     def weigh_folders(self, cases: Sequence[Case]) -> None:
         """Where it is unclear which folder is the person, that matters unless others settle it."""
@@ -160,7 +153,7 @@ class _Evidence:
         # A sheet's paths often have a few folders that mean nothing.
         live = [c for c in clues if len(set(c.values)) >= FEWEST_PEOPLE or not self.from_sheet]
         live = [clue for clue in live if clue.groups_scans or not self.complete]
-        if live and not any(clue.groups_scans for clue in self.complete):
+        if live and not any(clue.groups_scans and clue.tells_apart for clue in self.complete):
             examples = in_a_list([repr(max(clue.values)) for clue in clues])
             self.doubts.append(
                 f"Folders such as {examples} may be patients, or sites, visits or sequences."

@@ -10,7 +10,7 @@ from noctule.scans.readers.pictures import border_of
 
 DRIFT = 0.1  # integers that were stored with a scale factor come back this far off at most
 FEW_LEVELS = 16  # whole numbers up to this are labels: a blur needs more levels
-LESION_NUMBERS = (1.5, 200)  # a highest value in this range counts lesions, and is no full scale
+LESION_NUMBERS = (1.9, 200)  # a highest value in this range counts lesions, and is no full scale
 FAINT = 0.04  # of the full value: anything fainter is noise
 FAINT_NUMBER = 0.2  # the same where lesion 1 has the value 1
 # Ripples reach this share of a peak, this many voxels from it: after interpolation, and after JPEG.
