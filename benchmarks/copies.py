@@ -80,9 +80,9 @@ def copies_cost(bench):
     originals = [each["path"] for name in SETS for each in bench.rows(name)]
     rows = write_copies(bench, "many", [path for path in originals[:3000] for _ in range(10)])
     table(
-        ["Images, ten of each picture", "`check`, s", "Peak GB"],
+        ["Images, ten of each picture", "`check`, s"],
         (
-            [count, *bench.command("check", bench.sheet("many", rows[:count]))]
+            [count, bench.command("check", bench.sheet("many", rows[:count]))[0]]
             for count in (3000, 30_000)
         ),
     )

@@ -2,8 +2,6 @@
 
 import nibabel
 import numpy as np
-import timm
-import torch
 from scipy.ndimage import zoom
 
 import noctule
@@ -63,7 +61,7 @@ def microbleed_paper(bench):
 
 
 def lesion_speed(bench):
-    """One scan of 364 x 448 x 48 with the model loaded, beside float32 VGG-16 on every window."""
+    """One scan of 364 x 448 x 48 with the models of `lesions` and `microbleed-paper`."""
     source = nibabel.load(bench.rows("microbleeds")[0]["path"])
     factors = np.divide(SHAPE, source.shape)
     scan = bench.scratch / "large.nii.gz"
@@ -74,9 +72,6 @@ def lesion_speed(bench):
         ),
         scan,
     )
-    network, batch = timm.create_model("vgg16").eval(), torch.rand(8, 3, 224, 224)
-    with torch.no_grad():
-        peer = least_seconds(lambda: network(batch), 2) / 8 * np.prod(SHAPE)
 
     def row(run):
         model = noctule.load(bench.work / run)
@@ -84,14 +79,10 @@ def lesion_speed(bench):
         whole, peak = bench.command(
             "predict", bench.work / run, scan, "--out", bench.scratch / "lesions", "--overwrite"
         )
-        return [model.recipe.recipe, seconds, f"{peer / seconds:,.0f}", whole, peak]
+        return [model.recipe.recipe, seconds, whole, peak]
 
-    print(
-        f"\nThe peer would take {peer / 86400:.0f} days. This uses the models of `lesions` and "
-        "`microbleed-paper`."
-    )
     table(
-        ["Recipe", "Seconds", "Times faster", "Whole command, s", "Peak GB"],
+        ["Recipe", "Seconds", "Whole command, s", "Peak GB"],
         map(row, ("microbleeds", "vgg-elm/1-vgg-elm-gba")),
     )
 
