@@ -114,26 +114,6 @@ def test_another_orientation_gives_the_same_lesions_in_the_world(kind, request, 
     np.testing.assert_array_equal(*(mask.get_fdata() for mask in masks))
 
 
-def test_held_out_masks_change_no_held_out_detection(bleeds, tmp_path):
-    def first_half(name, mask):
-        def change(index, row):
-            return {
-                "half": index // 4,
-                "mask": bleeds.parent / (mask if index < 3 and mask else row["mask"]),
-            }
-
-        result = noctule.train(
-            changed_sheet(bleeds, tmp_path / f"{name}.csv", change),
-            tmp_path / name,
-            recipe="microbleeds",
-            split_by="half",
-            set=SMALL,
-        )
-        return [row for row in read_sheet(result.folder / "lesions.csv") if row["fold"] == "0"]
-
-    assert first_half("true", None) == first_half("changed", "7-mask.nii.gz") != []
-
-
 @pytest.mark.parametrize("kind", ["finder", "plaques"])
 def test_a_blank_scan_gives_an_empty_result_that_explains_itself(kind, request, tmp_path):
     blank = save_nifti(tmp_path / "blank.nii", np.zeros((30, 30, 8), np.int16), np.eye(4))

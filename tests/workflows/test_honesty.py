@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 from support import (
     BRIEF,
+    BRIEF_FINDERS,
     QUICK,
     changed_sheet,
+    read_sheet,
     save,
     texture,
     write_sheet,
 )
 
 import noctule
+from noctule.cohort.phantoms import write_lesions
 from noctule.features import store
 from noctule.foundation import workers
+from noctule.recipes.catalogue import load_recipe
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
 
@@ -67,6 +71,30 @@ def test_held_out_labels_change_no_held_out_prediction(recipe, squares, tmp_path
         )
         == before
     )
+
+
+@pytest.mark.parametrize("recipe", BRIEF_FINDERS)
+def test_held_out_masks_reach_no_detection(recipe, tmp_path, monkeypatch):
+    data, kind, given = write_lesions(tmp_path, 6), type(load_recipe(recipe)), set()
+    detect = kind.detect
+
+    def watched(self, state, described, frame):
+        given.update(described)
+        return detect(self, state, described, frame)
+
+    def first_half(name, mask):
+        def change(index, row):
+            wrong = mask if index < 3 else None
+            return {"half": index // 3, "mask": tmp_path / (wrong or row["mask"])}
+
+        sheet = changed_sheet(data, tmp_path / f"{name}.csv", change)
+        options = {"recipe": recipe, "set": BRIEF_FINDERS[recipe], "split_by": "half"}
+        result = noctule.train(sheet, tmp_path / name, **options)
+        return [row for row in read_sheet(result.folder / "lesions.csv") if row["fold"] == "0"]
+
+    monkeypatch.setattr(kind, "detect", watched)
+    assert first_half("true", None) == first_half("changed", "5-mask.nii.gz") != []
+    assert given == {"points", "features"}
 
 
 def test_one_seed_gives_one_result_whatever_the_workers_and_memory(

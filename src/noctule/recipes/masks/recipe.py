@@ -57,7 +57,7 @@ class MaskRecipe(Recipe, ABC):
 
     @abstractmethod
     def detect(self, state: State, described: Features, frame: Frame) -> Findings:
-        """The lesions of one scan."""
+        """The lesions of one scan. `described` holds only what `describe` gave."""
 
     def patch_counts(self, state: State, scan: Features) -> Array | None:
         """For a recipe with balanced patches: a held-out scan's [[TN, FP], [FN, TP]]."""

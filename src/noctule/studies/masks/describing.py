@@ -1,5 +1,6 @@
 """A marked scan's candidates and examples. They depend on no other scan, so they are cached."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,29 @@ from noctule.cohort.case import Case
 from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.describer import Features
+from noctule.foundation.bundle import nest, part
 from noctule.foundation.checksums import code_checksum
 from noctule.networks.runtime import Runtime
 from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.studies.masks.held_scan import open_marked
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedFeatures:
+    """A scan's features, in two parts so that detection can be given the first alone.
+
+    Attributes:
+        candidates: computed from the scan, without its mask.
+        targets: everything that is derived from the mask.
+    """
+
+    candidates: Features
+    targets: Features
+
+    @property
+    def for_training(self) -> Features:
+        """Both parts as one. Arrays that wait on disk stay there until they are used."""
+        return ChainMap(self.candidates, self.targets)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -24,29 +44,30 @@ class MarkedDescriber:
     in_pixels: bool
     cache: FeatureCache | None
 
-    def __call__(self, task: tuple[Case, Profile]) -> Features:
+    def __call__(self, task: tuple[Case, Profile]) -> MarkedFeatures:
         case, profile = task
         if self.cache is None:
             return self._describe(case)
         settings = self.recipe.model_dump(exclude={"recipe", "elm", "search"})
         scan = (case.split, profile.digest, profile.marks, profile.spacing, profile.affine)
-        entry = self.cache.entry(
-            repr((code_checksum(), settings, self.runtime, self.in_pixels, scan))
-        )
-        if (features := self.cache.load(entry)) is None:
-            self.cache.store(entry, features := self._describe(case))
+        key = repr((code_checksum(), settings, self.runtime, self.in_pixels, scan))
+        if kept := self.cache.load(entry := self.cache.entry(key)):
+            return MarkedFeatures(part(kept, "candidates"), part(kept, "targets"))
+        features = self._describe(case)
+        self.cache.store(entry, nest(candidates=features.candidates, targets=features.targets))
         return features
 
-    def _describe(self, case: Case) -> Features:
+    def _describe(self, case: Case) -> MarkedFeatures:
         _, frame, reference = open_marked(case, in_pixels=self.in_pixels)
-        described = self.recipe.describe(frame, self.runtime)
+        candidates = self.recipe.describe(frame, self.runtime)
         facts = {
-            "matches": reference.match(described["points"].numpy()).astype(np.int32),
+            "matches": reference.match(candidates["points"].numpy()).astype(np.int32),
             "lesions": reference.count,
             "voxels": len(reference.voxels),
             "spacing": frame.spacing,
             "shape": frame.values.shape,
             "extra": case.split == "extra",
         }
-        examples = self.recipe.examples(frame, reference, described, self.runtime)
-        return {**described, **examples, **{name: torch.tensor(v) for name, v in facts.items()}}
+        examples = self.recipe.examples(frame, reference, candidates, self.runtime)
+        tensors = {name: torch.tensor(value) for name, value in facts.items()}
+        return MarkedFeatures(candidates, {**examples, **tensors})

@@ -8,12 +8,11 @@ import torch
 from noctule.cohort.case import Case
 from noctule.evaluation.folds import Fold
 from noctule.evaluation.lesion_metrics import ScanScore
-from noctule.features.describer import Features
 from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle, State
+from noctule.foundation.bundle import Bundle
+from noctule.lesions.findings import Findings
 from noctule.lesions.frame import Frame
 from noctule.lesions.matching import Reference
-from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.scans.masks.reading import read_mask
 from noctule.scans.scan import Scan
 from noctule.studies.masks.prediction import lesion_answer, open_frame
@@ -49,12 +48,10 @@ class HeldScan:
 
     @staticmethod
     def pack(
-        recipe: MaskRecipe, state: State, row: int, case: Case, described: Features, in_pixels: bool
+        row: int, case: Case, marked: tuple[Scan, Frame, Reference], findings: Findings, counts: Row
     ) -> Bundle:
-        """Detect and match, with the result in the form that a fold's checkpoint keeps."""
-        scan, frame, reference = open_marked(case, in_pixels=in_pixels)
-        findings = recipe.detect(state, described, frame)
-        patches = recipe.patch_counts(state, described)
+        """Match findings to the reference, in the form that a fold's checkpoint keeps."""
+        scan, frame, reference = marked
         answer = lesion_answer(row, case, scan, frame, findings)
         arrays = {
             "scores": findings.scores,
@@ -64,14 +61,12 @@ class HeldScan:
             "outlined": np.argwhere(findings.mask).astype(np.int16),
             "file": np.frombuffer(b"".join(answer.files.values()), np.uint8),
         }
-        counts = {
+        counts = counts | {
             "lesions": reference.count,
-            "kept": int(described["matches"].unique().count_nonzero()),
             "voxels": len(arrays["outlined"]),
             "true_voxels": len(reference.voxels),
             "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()),
             "voxel_mm3": scan.voxel_mm3,
-            "patches": None if patches is None else patches.tolist(),
         }
         return Bundle(
             {name: torch.tensor(array) for name, array in arrays.items()},

@@ -10,10 +10,9 @@ from noctule.cohort.cohort import Cohort
 from noctule.evaluation.folds import FINAL, Fold
 from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
-from noctule.features.describer import Features
 from noctule.features.store import FeatureStore
 from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle, nest, part
+from noctule.foundation.bundle import Bundle, State, nest, part
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, tracked
 from noctule.foundation.workers import workers_within
@@ -21,9 +20,9 @@ from noctule.networks.runtime import Runtime
 from noctule.recipes.masks.recipe import MaskRecipe
 from noctule.recipes.training import Training
 from noctule.scans.reading import reading_workers
-from noctule.studies.masks.describing import MarkedDescriber
+from noctule.studies.masks.describing import MarkedDescriber, MarkedFeatures
 from noctule.studies.masks.held_out import HeldOut
-from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan
+from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
 from noctule.studies.masks.marks import are_small, lesion_strata
 from noctule.studies.masks.prediction import (
     LESION_COLUMNS,
@@ -49,7 +48,7 @@ class LesionStudy(Study):
     cohort: Cohort
     runtime: Runtime
     in_pixels: bool
-    described: list[Features] = field(default_factory=list)
+    described: list[MarkedFeatures] = field(default_factory=list)
 
     def strata(self, folds: int | None) -> Array:
         return lesion_strata(self.cohort)
@@ -71,10 +70,13 @@ class LesionStudy(Study):
         results = self.runtime.map(
             describer, zip(cases, self.cohort.profiles, strict=True), workers
         )
-        self.described = list(map(store.keep, tracked(results, "Features", len(cases), progress)))
+        self.described = [
+            MarkedFeatures(store.keep(each.candidates), store.keep(each.targets))
+            for each in tracked(results, "Features", len(cases), progress)
+        ]
 
     def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
-        scans = [self.described[row] for row in fold.train]
+        scans = [self.described[row].for_training for row in fold.train]
         marked = torch.tensor([int(scan["lesions"] > 0) + 2 * int(scan["extra"]) for scan in scans])
         fit = self.recipe.fit(
             Training(scans, marked, self.patients(fold), 2, fold.seed, self.runtime, report, shelf)
@@ -89,14 +91,21 @@ class LesionStudy(Study):
 
     def apply(self, model: Bundle, rows: Array) -> Bundle:
         state = part(model.arrays, "recipe", self.runtime.hardware.device)
-        packed = {
-            f"held/{row}": HeldScan.pack(
-                self.recipe, state, row, self.cohort.cases[row], self.described[row], self.in_pixels
-            )
-            for row in rows.tolist()
-        }
+        packed = {f"held/{row}": self._score(state, row) for row in rows.tolist()}
         arrays = nest(**{name: each.arrays for name, each in packed.items()})
         return Bundle(arrays, {"held": [each.facts for each in packed.values()]})
+
+    def _score(self, state: State, row: int) -> Bundle:
+        case, features = self.cohort.cases[row], self.described[row]
+        marked = open_marked(case, in_pixels=self.in_pixels)
+        # The recipe detects without anything that was derived from the held-out mask.
+        findings = self.recipe.detect(state, features.candidates, marked[1])
+        patches = self.recipe.patch_counts(state, features.targets)
+        counts = {
+            "kept": int(features.targets["matches"].unique().count_nonzero()),
+            "patches": None if patches is None else patches.tolist(),
+        }
+        return HeldScan.pack(row, case, marked, findings, counts)
 
     def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
         held = {name: self._held_out(folds) for name, folds in sections(plan, results).items()}
