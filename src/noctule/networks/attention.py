@@ -37,7 +37,7 @@ class AttentionSettings(Settings):
 
     members: int = Field(4, ge=2, le=20)
     readers: int = Field(4, ge=1, le=32)
-    epochs: int = Field(10, ge=1)
+    epochs: int = Field(8, ge=1)
     least_steps: int = Field(200, ge=1)
     most_steps: int = Field(1000, ge=1)
     reader_rate: float = Field(0.004, gt=0)

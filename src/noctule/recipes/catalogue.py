@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Changes = Mapping[str, Any] | Iterable[str]
 """Settings by dotted key: `{"view.size": 280}` or `["view.size=280"]`."""
 
+SHARED = Path(__file__).parent / "shared"
 FILES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*/*.toml"))}
 
 
@@ -28,10 +30,14 @@ def recipe_summaries() -> dict[str, str]:
 
 
 def recipe_text(name: str) -> str:
-    """A built-in recipe's TOML."""
+    """A built-in recipe's TOML. A line `# include: NAME` stands for settings that many share."""
     if name not in FILES:
         raise unknown("recipe", name, FILES)
-    return FILES[name].read_text("utf-8")
+    return re.sub(
+        r"# include: (\w+)\n",
+        lambda line: (SHARED / f"{line[1]}.txt").read_text("utf-8"),
+        FILES[name].read_text("utf-8"),
+    )
 
 
 def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
