@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from noctule.cli.arguments import build_parser
 from noctule.foundation.errors import InputError
+from noctule.foundation.writing import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("ignore", module=r"pydicom|PIL|nibabel|torch|distributed")
             status: int = getattr(commands, options.pop("command"))(**options)
     except InputError as error:
-        print(f"Error: {commands.printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
@@ -48,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix that"
         print(f"Error: {error}. {advice}, and run the same command again.", file=sys.stderr)
         return BAD_INPUT
     return status

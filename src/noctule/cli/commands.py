@@ -1,17 +1,12 @@
 """Each command: call its workflow, print the result, and return the exit status."""
 
-import re
 from typing import Any
 
 import noctule
 from noctule.foundation.errors import count
+from noctule.foundation.writing import printable
 
 SOME_FAILED = 1
-
-
-def printable(text: str) -> str:
-    """Text whose control characters cannot steer a terminal."""
-    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def _run(workflow: str, options: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from noctule.cli.commands import printable
+from noctule.foundation.writing import printable
 from noctule.report.blocks import Page, Table
 
 

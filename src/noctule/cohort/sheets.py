@@ -102,7 +102,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     required = ("path", "mask" if any(table.get("mask", ())) or "label" not in table else "label")
     table = {role: cells for role, cells in table.items() if any(cells) or role in required}
     if faults := list(_faults(sheet, table, labelled)):
-        raise listing(f"{sheet.path} has cells that must be mended:", faults)
+        raise listing(f"{sheet.path} has cells that must be fixed:", faults)
     files = locate(table["path"], sheet.path.parent)
     masks = locate(table["mask"], sheet.path.parent) if "mask" in table else [None] * len(rows)
     others = [i for i, name in enumerate(sheet.header) if name and i != sheet.columns["path"]]

@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 def listing(heading: str, items: Iterable[str]) -> InputError:
-    """One error for many faults, so that they can all be mended in one go."""
+    """One error for many faults, so that they can all be fixed in one go."""
     return InputError("\n  ".join([heading, *items]))
 
 

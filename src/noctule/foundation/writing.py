@@ -33,6 +33,11 @@ def remove_abandoned(folder: Path) -> None:
                 partial.unlink()
 
 
+def printable(text: str) -> str:
+    """Text whose control characters cannot steer a terminal."""
+    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
 def csv_line(cells: Iterable[object]) -> str:
     """One line of CSV in which no text can turn into a spreadsheet formula."""
     line = io.StringIO()
