@@ -38,6 +38,14 @@ def accuracy(bench):
     )
 
 
+def fine_tuning(bench):
+    """The default against 15 epochs of `finetune` on all training patients, on identical folds."""
+    for data in ("ms-slices", "tumour-types"):
+        bench.compare(
+            f"fine-tuning-{data}", bench.data / data, ["default", "finetune:inner_share=0"]
+        )
+
+
 def pneumonia(bench):
     """chest-xray without its COVID-19 images, which come from another source."""
     sheet = bench.sheet(
@@ -101,4 +109,4 @@ def speed(bench):
     )
 
 
-BENCHMARKS = [accuracy, pneumonia, speed]
+BENCHMARKS = [accuracy, fine_tuning, pneumonia, speed]

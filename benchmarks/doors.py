@@ -1,4 +1,16 @@
-"""Every command, recipe and estimator: as a process and from Python, small and large."""
+"""Every command, recipe and estimator: as a process and from Python, small and large.
+
+Each job is timed once with a cold cache and 2 folds, and a quick estimator three times. The slow
+recipes do less work than by default. "Times faster" sets the Python call against a peer:
+
+- `check`: just decoding the files on one core.
+- `train`: a plain float32 script. For `probe` that is timm and scikit-learn, for `finetune` and
+  `rbebt` an epoch of ResNet-18, and for `default` 15 times that.
+- `predict` and `evaluate`: a plain float32 timm script with the same backbones.
+- `ELMClassifier`: hpelm. `SwarmELMClassifier`: 400 evaluations by hpelm or IntelELM, if faster.
+- The kernel estimators and the selector: scikit-learn's exact `KernelRidge` or `SVC`, with 3 folds
+  for each of as many candidates. A searching peer's time is extrapolated from a few candidates.
+"""
 
 import os
 import shlex
