@@ -97,6 +97,13 @@ def test_slices_have_areas_and_pixels_are_never_millimetres(tmp_path):
     assert (dicom["area_mm2"], dicom["lesion_volume_mm3"]) == (0.25 * voxels, 0.75 * voxels)
 
 
+def test_a_scan_that_is_nearly_all_padding_has_no_lesions(finder, tmp_path):
+    values = np.full((40, 40, 10), -1024, np.int16)
+    values[20, 20, 5] = 300
+    (row,) = noctule.load(finder[0]).predict(save_nifti(tmp_path / "a.nii", values, AFFINE))
+    assert row["lesion_count"] == 0
+
+
 def test_a_huge_volume_is_refused_from_its_header(finder, tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((600, 600, 600))

@@ -140,9 +140,9 @@ def test_a_scan_is_refused_as_a_mask(tmp_path):
 
 
 @given(
-    finer=st.tuples(*[st.sampled_from([1, 1.5, 2, 3, 5])] * 3),
+    finer=st.tuples(*[st.sampled_from([1, 1.08, 1.5, 2, 3, 5])] * 3),
     corner=st.tuples(*[st.integers(2, 7)] * 3),
-    angle=st.sampled_from([0, 0.2]),
+    angle=st.sampled_from([0, 0.05, 0.2]),
 )
 def test_a_single_voxel_of_a_finer_mask_is_kept_where_it_was(
     tmp_path_factory, finer, corner, angle
@@ -370,3 +370,11 @@ def test_a_finer_lesion_with_a_thin_neck_stays_one(tmp_path):
     inside = read_mask(path, SCAN).inside
     assert lesions(inside) == 1
     assert inside.sum() == pytest.approx(mask.sum() / 5, rel=0.05)
+
+
+def test_a_slightly_finer_mask_loses_no_single_voxel(tmp_path):
+    mask = np.zeros((48, 40, 12), np.uint8)
+    for row in range(2, 44):
+        mask[row, 4 * (row % 9) + 2, 4] = 1
+    path = save_nifti(tmp_path / "m.nii", mask, AFFINE @ np.diag([0.93, 1, 1, 1]))
+    assert lesions(read_mask(path, SCAN).inside) == 42

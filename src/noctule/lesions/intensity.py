@@ -16,7 +16,8 @@ def inside_border(values: Array) -> tuple[slice, ...]:
     sample = spread_sample(values)
     if _is_far_below_zero(sample) or _padding_stands_for(sample) is not None:
         rest = values > values.min()
-        if rest[box := box_around(rest)].all():
+        inner = rest[box := box_around(rest)]
+        if inner.all() and min(inner.shape[1:]) > 1:
             return box
     return (slice(0, None),) * 3
 

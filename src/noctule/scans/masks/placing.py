@@ -52,18 +52,18 @@ def _is_transposed(mask: Scan, image: Scan) -> bool:
     if fits != fits_transposed:
         return fits_transposed
     # A square fits both ways. ITK's tools transpose; a script that saves an array does not.
-    placed = image if mask.rows_first else mask
-    if placed.tags["format"] in ("NRRD", "MetaImage"):
-        return True
-    if (
-        placed.affine is not None
-        and (placed.affine.diagonal()[:2] < 0).all()
-        and not placed.affine[:3, 3].any()
-    ):
+    if _is_in_itks_axes(image if mask.rows_first else mask):
         return True
     if all(a is None or np.array_equal(a, np.eye(4)) for a in (mask.affine, image.affine)):
         return False
     raise InputError(UNPLACED)
+
+
+def _is_in_itks_axes(scan: Scan) -> bool:
+    """ITK gives a picture the identity in LPS, which a NIfTI file holds with x and y reversed."""
+    if scan.affine is None or scan.tags["format"] != "NIfTI":
+        return scan.tags["format"] in ("NRRD", "MetaImage")
+    return bool((scan.affine.diagonal()[:2] < 0).all() and not scan.affine[:3, 3].any())
 
 
 def _choose_mapping(mask: Scan, image: Scan, size: Array, grid: Array) -> Array:
@@ -152,7 +152,7 @@ def _shares(lesion: Array, linear: Array, offset: Array, shape: Array) -> Array:
     widths = abs(linear).sum(axis=1)  # of a new voxel, in the mask's voxels
     reach = np.ceil(widths / 2).astype(int)
     shares = np.pad(lesion, np.c_[reach, reach]).astype(np.float32)
-    finer = np.flatnonzero(widths > 1 + TOLERANCE)
+    finer = np.flatnonzero(widths > 1.001)
     for axis in finer:
         weights = (widths[axis] + 1) / 2 - abs(np.arange(-reach[axis], reach[axis] + 1))
         shares = ndimage.convolve1d(shares, weights.clip(0, 1), axis, mode="constant")
