@@ -52,7 +52,7 @@ class _Log:
         now = time.monotonic()
         if stage != self.stage:
             self.stage, self.started, self.first, self.last_line = stage, now, done, now
-            print(stage + "..." * bool(total), file=sys.stderr)
+            print(f"{stage}..." if total else stage, file=sys.stderr)
         elif now - self.last_line > LOG_INTERVAL and self.first < done < total:
             self.last_line = now
             left = round((now - self.started) * (total - done) / (done - self.first))

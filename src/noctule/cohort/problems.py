@@ -45,11 +45,6 @@ def _such_as(cohort: Cohort, rows: Iterable[int]) -> str:
     return "such as " + " and ".join([cohort.cases[row].path for row in rows][:2])
 
 
-def _named(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return in_a_list([*names[:MOST_NAMED], f"{more:,} more"] if more > 0 else names)
-
-
 def _about_patients(cohort: Cohort) -> Iterator[str]:
     if cohort.patients.doubt:
         yield cohort.patients.doubt
@@ -77,7 +72,7 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
     if joined := [list(each) for each in ids.values() if len(each) > 1]:
         yield (
             f"Other evidence shows {count(len(joined), 'patient')} under several ids, such as "
-            f"{in_a_list(joined[0][:3])}. Their scans stay in one fold."
+            f"{in_a_list(joined[0], 3)}. Their scans stay in one fold."
         )
 
 
@@ -109,7 +104,7 @@ def _about_masks(cohort: Cohort) -> Iterator[str]:
         names = sorted(merged, key=lambda name: (not name.isdigit(), name.zfill(9)))
         rows = sorted(labels, key=lambda row: -len(labels[row] or ()))[:1]
         yield (
-            f"The masks' values or segments {_named(names)} were merged: each marks a lesion, in "
+            f"The masks' values or segments {in_a_list(names, MOST_NAMED)} were merged: each marks a lesion, in "
             f"scans {_such_as(cohort, rows)}. If some mark other things, remove them, or name the "
             "one segment to use as FILE#NAME."
         )
@@ -124,7 +119,7 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
     for reason, paths in sides_in_doubt(cohort).items():
         yield (
             f"Left and right are in doubt in {count(len(paths), 'file')} with {reason}: "
-            f"{_named(paths)}. Check them in a viewer, or convert them again."
+            f"{in_a_list(paths, MOST_NAMED)}. Check them in a viewer, or convert them again."
         )
     if overruled := [
         row
@@ -151,7 +146,8 @@ def _about_other_files(cohort: Cohort) -> Iterator[str]:
     }
     for kind, remedy in advice.items():
         if files := cohort.listed.passed_over.get(kind):
-            yield f"Left out as {kind}: {_named([file.name for file in files])}. {remedy}."
+            names = in_a_list([file.name for file in files], MOST_NAMED)
+            yield f"Left out as {kind}: {names}. {remedy}."
 
 
 def _too_few(cohort: Cohort, folds: int) -> Iterator[str]:

@@ -45,7 +45,9 @@ def tune_kernel(
 ) -> tuple[Kernel, float, SearchResult]:
     """The ridge, width and frequency with the least leave-one-group-out error."""
     error = _GroupError.on_sample(features, targets, searcher.seed)
-    names = ["gamma"] * (kernel.name != "linear") + ["frequency"] * ("wavelet" in kernel.name)
+    names = [] if kernel.name == "linear" else ["gamma"]
+    if "wavelet" in kernel.name:
+        names.append("frequency")
     ranges = {"ridge": (1e-4, 1e2), "gamma": (1e-3, 30.0), "frequency": (1e-2, 10.0)}
     bounds = np.array([ranges[name] for name in ("ridge", *names)])
     start = np.clip([SEARCH_RIDGE, *(getattr(kernel, name) for name in names)], *bounds.T)

@@ -94,7 +94,7 @@ class Extractor:
         for batch in images.split(self.hardware.batch_size):
             stop_if_abandoned()
             with torch.no_grad():
-                filling = (self.hardware.batch_size - len(batch)) * self.whole_batches
+                filling = self.hardware.batch_size - len(batch) if self.whole_batches else 0
                 described = self.describer.describe(torch.cat([batch, *[batch[:1]] * filling]))
             parts.append({name: array[: len(batch)] for name, array in described.items()})
         sizes = [len(each) for each in scans]

@@ -23,8 +23,10 @@ def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
     return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
 
 
-def in_a_list(items: Sequence[str]) -> str:
-    """'a, b and c'."""
+def in_a_list(items: Sequence[str], most: int | None = None) -> str:
+    """'a, b and c', or with `most=2`, 'a, b and 1 more'."""
+    if most is not None and len(items) > most:
+        items = [*items[:most], f"{len(items) - most:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 

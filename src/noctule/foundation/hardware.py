@@ -70,7 +70,8 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     present = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
     name = present[:2][-1] if device == "auto" else re.sub("^cuda$", "cuda:0", device)
     # Only on request: torch's support of Apple GPUs lacks some linear algebra.
-    present += ["mps"] * torch.backends.mps.is_available()
+    if torch.backends.mps.is_available():
+        present.append("mps")
     if name not in present:
         raise InputError(f"This computer has no device {device!r}. It has: {', '.join(present)}.")
     note = ""

@@ -142,8 +142,10 @@ class ClassPictures:
                 continue
             case = self.held.cases[at]
             called = self.held.classes[self.predicted[at]]
-            title = case.label + f", called {called}" * (verdict and called != case.label)
+            title = case.label
+            if verdict:
+                title += "" if called == case.label else f", called {called}"
+                title += f" ({self.confidence[at]:.0%})"
             pixels = with_heat(view, self.first.heat[at].numpy()) if heat else as_rgb(view)
-            title += f" ({self.confidence[at]:.0%})" * verdict
             pictures.append(Picture(encode_picture(pixels), title, short_path(case.path)))
         return pictures

@@ -20,7 +20,7 @@ def headline(metrics: Metrics) -> list[str]:
     ]
     verdict = "No difference exceeds the noise."
     if clear:
-        rest = " No other difference does." * (len(clear) < len(metrics["differences"]))
+        rest = " No other difference does." if len(clear) < len(metrics["differences"]) else ""
         verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
     return [
         f"{title} was highest with {best['name']}: "

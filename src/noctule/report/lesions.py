@@ -137,7 +137,7 @@ def _by_scan(scans: Sequence[HeldScan]) -> Table:
             f"Predicted {unit}",
         ],
         [row(scan.case.path, scan.score) for scan in scans[:MOST_SCANS]],
-        "predictions.csv has them all." * (len(scans) > MOST_SCANS),
+        "predictions.csv has them all." if len(scans) > MOST_SCANS else "",
     )
 
 

@@ -42,7 +42,9 @@ def _validation(metrics: Mapping[str, Any]) -> str:
         if options["split_by"]
         else f"stratified {options['folds']}-fold cross-validation"
     )
-    repeats = f", repeated {options['repeats']} times and averaged" * (options["repeats"] > 1)
+    repeats = (
+        f", repeated {options['repeats']} times and averaged" if options["repeats"] > 1 else ""
+    )
     text = (
         f"Performance was estimated by {design}{repeats}, grouped by {unit}, with copies of an "
         "image kept together. Every step that learns from more than one scan used the training "

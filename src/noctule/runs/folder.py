@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from noctule.foundation.checksums import checked_line, read_checked_lines
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, in_a_list
 from noctule.foundation.writing import write_whole
 from noctule.scans.finding import MANIFEST, is_hidden
 
@@ -69,8 +69,8 @@ class OutputFolder:
             entry.name for entry in self.path.iterdir() if not is_hidden(entry.name)
         ):
             raise InputError(
-                f"{self.path} is not empty (it holds {', '.join(names[:3])}"
-                f"{', ...' * (len(names) > 3)}). Choose another --out, or add --overwrite."
+                f"{self.path} is not empty (it holds {in_a_list(names, 3)}). Choose another --out, "
+                "or add --overwrite."
             )
 
     @contextmanager

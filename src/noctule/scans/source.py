@@ -29,8 +29,8 @@ class Source:
 
 def split_name(path: Path) -> tuple[Path, str]:
     """`folder#3` as the folder and "3". A path that exists is taken whole."""
-    places = [at for at, letter in enumerate(str(path)) if letter == "#"] * (not path.exists())
-    for at in reversed(places):
+    places = [at for at, letter in enumerate(str(path)) if letter == "#"]
+    for at in reversed(places) if places and not path.exists() else ():
         if at and (whole := Path(str(path)[:at])).exists():
             return whole, str(path)[at + 1 :]
     return path, ""

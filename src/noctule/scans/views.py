@@ -45,12 +45,13 @@ class ViewSettings(Settings):
 
     def summary(self, dimensions: int) -> str:
         """The preparation, in a sentence for a paper."""
-        slabs = f"averaged into {self.plane} slabs of at least {self.slice_mm:g} mm, " * (
-            dimensions == 3
-        )
+        slabs = ""
+        if dimensions == 3:
+            slabs = f"averaged into {self.plane} slabs of at least {self.slice_mm:g} mm, "
+        trimmed = ", trimmed of empty margins" if self.trim else ""
         return (
             f"Each scan was {slabs}scaled by its own 0.5th and 99.5th percentiles (any CT by "
-            f"fixed Hounsfield windows){', trimmed of empty margins' * self.trim} and resized to "
+            f"fixed Hounsfield windows){trimmed} and resized to "
             f"{self.size} x {self.size} pixels."
         )
 

@@ -15,7 +15,7 @@ from noctule.features.cache import open_cache
 from noctule.features.store import open_store
 from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.bundle import part
-from noctule.foundation.errors import InputError, count
+from noctule.foundation.errors import InputError, count, in_a_list
 from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
 from noctule.runs.folder import OutputFolder
@@ -109,7 +109,7 @@ def _seen(fingerprints: Mapping[str, Array], cohort: Cohort, same_patients: bool
         )
         raise InputError(
             f"The model was trained on patients with the same ids as {len(ids)} here "
-            f"({', '.join(ids[:5])}{', ...' * (len(ids) > 5)}), but on none of their images. Ids "
+            f"({in_a_list(ids, 5)}), but on none of their images. Ids "
             "recur between hospitals. Add --same-patients if these are the same people, to leave "
             "them out, or --no-same-patients if not."
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from noctule.foundation.errors import in_a_list
 from noctule.report.blocks import Page, Table
 from noctule.report.html import render_summary
 from noctule.studies.study import Row
@@ -34,14 +35,11 @@ class Predicted:
             [f"{row[c]:.3f}" if isinstance(row[c], float) else str(row[c]) for c in columns]
             for row in done[:SHOWN_ROWS]
         ]
-        note = f"The first {SHOWN_ROWS} of {len(done):,}." * (len(done) > SHOWN_ROWS)
+        note = f"The first {SHOWN_ROWS} of {len(done):,}." if len(done) > SHOWN_ROWS else ""
         paths = defaultdict(list)
         for row in self.failed:
             paths[row["error"]].append(row["path"])
-        doubts = [
-            f"{first}{f' and {len(others):,} more' * bool(others)}: {reason}"
-            for reason, (first, *others) in paths.items()
-        ]
+        doubts = [f"{in_a_list(each, 1)}: {reason}" for reason, each in paths.items()]
         if unfamiliar := sum(row.get("unfamiliar", 0) for row in done):
             doubts.append(
                 f"Unlike anything in training, so not to be trusted: {unfamiliar:,} of the scans "

@@ -108,7 +108,7 @@ def _write(
     dicom_seg: bool,
 ) -> list[Row]:
     """Write each answer as it comes, and keep only its row of predictions.csv."""
-    headings = columns["predictions.csv"] + ["dicom_seg"] * dicom_seg
+    headings = columns["predictions.csv"] + (["dicom_seg"] if dicom_seg else [])
     columns, predictions = {**columns, "predictions.csv": headings}, []
     with ExitStack() as stack:
         tables = {}

@@ -60,10 +60,11 @@ class EndToEndRecipe(LabelRecipe, ABC):
 
     def training_summary(self) -> str:
         """Ends the sentence "The network was"."""
+        augmentation = ", affine augmentation" if self.schedule.augment else ""
         return (
             f"trained for {self.schedule.epochs} epochs (AdamW, one cycle peaking at "
             f"{self.schedule.learning_rate:g}, classes weighed "
-            f"equally{', affine augmentation' * self.schedule.augment}), with "
+            f"equally{augmentation}), with "
             f"{self.inner_share:.0%} of the training patients kept out"
         )
 

@@ -31,11 +31,11 @@ class Microbleeds(MaskRecipe):
     elm: HardSettings
 
     def summary(self) -> str:
+        implants = ", with synthetic lesions added to training" if self.implants else ""
         return (
             f"Up to {self.candidates:,} {self.polarity} spots in each scan were described by ring "
             "profiles in three slices, and scored by an extreme learning machine of "
-            f"{self.elm.hidden_nodes} nodes refitted on hard "
-            f"negatives{', with synthetic lesions added to training' * bool(self.implants)}. The "
+            f"{self.elm.hidden_nodes} nodes refitted on hard negatives{implants}. The "
             "threshold maximised F1 in inner folds of patients."
         )
 

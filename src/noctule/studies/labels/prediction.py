@@ -46,7 +46,10 @@ class ClassPredictor(Predictor):
             recipe, model.arrays, runtime, explain=explain or dimensions == 3
         )
         columns = ["path", "patient", *prediction_columns(self.classes, dimensions), "unfamiliar"]
-        columns += ["threshold"] * (self.threshold is not None) + ["heat_map"] * explain
+        if self.threshold is not None:
+            columns.append("threshold")
+        if explain:
+            columns.append("heat_map")
         self.columns = {"predictions.csv": [*columns, "error"]}
 
     def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:
@@ -116,11 +119,8 @@ def find_class(name: str | None, classes: Sequence[str]) -> str | None:
 
 def prediction_columns(classes: Sequence[str], dimensions: int) -> list[str]:
     """The headings of a prediction."""
-    return [
-        "predicted",
-        *(f"p_{name}" for name in classes),
-        *["deciding_slices"] * (dimensions == 3),
-    ]
+    columns = ["predicted", *(f"p_{name}" for name in classes)]
+    return [*columns, "deciding_slices"] if dimensions == 3 else columns
 
 
 def prediction_cells(prediction: Predictions, classes: Sequence[str], slices: Array) -> Row:

@@ -140,8 +140,10 @@ class ClassificationStudy(Study):
         metrics = {"task": "classification", **facts, "methods": methods}
         columns = ["path", "patient", "fold", "label"]
         columns += prediction_columns(self.classes, self.dimensions)
-        columns += ["repeat"] * any(fold.repeat > 1 for fold in plan)
-        columns += ["unfamiliar"] * all(fold.repeat == FINAL for fold in plan)
+        if any(fold.repeat > 1 for fold in plan):
+            columns.append("repeat")
+        if all(fold.repeat == FINAL for fold in plan):
+            columns.append("unfamiliar")
         leading = next(iter(held.values()))
         scored, key = leading.scored, "balanced_accuracy"
         # Each class's out-of-fold probabilities, from which `predict` can set a threshold.

@@ -124,7 +124,7 @@ class LesionStudy(Study):
         }
         files = {scan.summary["predicted_mask"]: scan.mask_file for scan in scans}
         first = ["path", "patient", "fold"]
-        repeat = ["repeat"] * any(fold.repeat > 1 for fold in plan)
+        repeat = ["repeat"] if any(fold.repeat > 1 for fold in plan) else []
         columns = {
             "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *SCAN_SIZES, *repeat],
             "lesions.csv": [*first, *LESION_COLUMNS, *LESION_SIZES, *repeat],
