@@ -104,9 +104,9 @@ def _about_masks(cohort: Cohort) -> Iterator[str]:
         names = sorted(merged, key=lambda name: (not name.isdigit(), name.zfill(9)))
         rows = sorted(labels, key=lambda row: -len(labels[row] or ()))[:1]
         yield (
-            f"The masks' values or segments {in_a_list(names, MOST_NAMED)} were merged: each marks a lesion, in "
-            f"scans {_such_as(cohort, rows)}. If some mark other things, remove them, or name the "
-            "one segment to use as FILE#NAME."
+            f"The masks' values or segments {in_a_list(names, MOST_NAMED)} were merged: each "
+            f"marks a lesion, in scans {_such_as(cohort, rows)}. If some mark other things, "
+            "remove them, or name the segment to use as FILE#NAME."
         )
     if blurred := [row for row, each in labels.items() if each is None]:
         yield (
