@@ -106,7 +106,7 @@ def _about_masks(cohort: Cohort) -> Iterator[str]:
         yield (
             f"The masks' values or segments {in_a_list(names, MOST_NAMED)} were merged: each "
             f"marks a lesion, in scans {_such_as(cohort, rows)}. If some mark other things, "
-            "remove them, or name the segment to use as FILE#NAME."
+            "remove them from the masks. Of named segments, FILE#NAME takes just one."
         )
     if blurred := [row for row, each in labels.items() if each is None]:
         yield (
