@@ -23,6 +23,11 @@ def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
     return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
 
 
+def briefly(error: Exception) -> str:
+    """A library's error on one short line."""
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
 def in_a_list(items: Sequence[str], most: int | None = None) -> str:
     """'a, b and c', or with `most=2`, 'a, b and 1 more'."""
     if most is not None and len(items) > most:

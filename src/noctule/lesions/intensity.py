@@ -50,17 +50,20 @@ def _padding_stands_for(sample: Array) -> float | None:
     if not len(rest):
         return None
     lowest, low, high = np.percentile(rest, [0, 1, 99.5])
-    has_gap, has_own = lowest - sample.min() > 0.02 * (high - lowest), _has_dark_level(rest)
-    if _is_far_below_zero(sample) and low >= 0 and not (has_own and low > 0.05 * high):
-        return 0.0
-    return float(lowest) if has_gap and has_own else None
+    if _is_far_below_zero(sample) and low >= 0:
+        is_offset = low > 0.05 * high and _has_dark_level(rest)
+        if not is_offset:
+            return 0.0
+    has_gap = lowest - sample.min() > 0.02 * (high - lowest)
+    return float(lowest) if has_gap and _has_dark_level(rest) else None
 
 
 def _is_far_below_zero(sample: Array) -> bool:
     """Whether the lowest value is one that tools pad with, and nothing else comes near it."""
-    lowest = sample.min()
+    if (lowest := sample.min()) > PADDING_BELOW:
+        return False
     rest = sample[sample > lowest]
-    return bool(lowest <= PADDING_BELOW and len(rest) and rest.min() > PADDING_BELOW / 2)
+    return bool(len(rest) and rest.min() > PADDING_BELOW / 2)
 
 
 def _has_dark_level(values: Array) -> bool:

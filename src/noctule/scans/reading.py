@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from noctule.foundation.errors import InputError, count
+from noctule.foundation.errors import InputError, briefly, count
 from noctule.foundation.workers import workers_within
 from noctule.scans.finding import DOUBTFUL, Finds, add_files, find_scans
 from noctule.scans.formats import ARCHIVE_SUFFIXES, SUPPORTED, detect_format, header_of, pair_of
@@ -66,8 +66,7 @@ def blaming(path: Path) -> Iterator[None]:
     except MemoryError:
         reason = "there is not enough free memory to read it"
     except Exception as error:  # decoders raise every kind of exception on damaged files
-        detail = " ".join(str(error).split())[:200] or type(error).__name__
-        reason = f"it is damaged or cut short ({detail}). Copy or export it again"
+        reason = f"it is damaged or cut short ({briefly(error)}). Copy or export it again"
     raise UnreadableError(path, reason)
 
 

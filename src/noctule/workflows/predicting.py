@@ -13,7 +13,7 @@ from noctule.cohort.listing import Listing
 from noctule.exporting.dicom_seg import require_highdicom, to_dicom_seg
 from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
-from noctule.foundation.errors import InputError, count, in_a_list
+from noctule.foundation.errors import InputError, briefly, count, in_a_list
 from noctule.foundation.gpus import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.writing import csv_line, write_whole
@@ -133,8 +133,8 @@ def _write_segmentation(case: Case, folder: Path, mask: str) -> Row:
     try:
         content = to_dicom_seg(case.source, folder / mask)
     except Exception as error:  # highdicom refuses odd headers with errors of many kinds
-        detail = " ".join(str(error).split())[:200]
-        return {"error": f"its lesions are counted, but no DICOM SEG could be made ({detail})"}
+        reason = f"its lesions are counted, but no DICOM SEG could be made ({briefly(error)})"
+        return {"error": reason}
     if content is None:
         return {}
     name = f"{mask.partition('.')[0]}.seg.dcm"

@@ -39,12 +39,13 @@ def find_marked(values: Array) -> tuple[Array, tuple[str, ...] | None]:
     if (is_whole and levels[-1] <= FEW_LEVELS) or _share_on_slopes(part, levels) <= allowed:
         inside[box] = part > 0
         return inside, tuple(f"{level:g}" for level in levels)
-    ripples = STRONG_RIPPLES if not is_numbered and _has_specks(part) else SLIGHT_RIPPLES
-    _require_no_scan(values, ripples[0] if ripples is STRONG_RIPPLES else FAINT)
-    if ripples is STRONG_RIPPLES:  # ringing overshoots the full value too
+    rings = not is_numbered and _has_specks(part)
+    ripple, reach = STRONG_RIPPLES if rings else SLIGHT_RIPPLES
+    _require_no_scan(values, ripple if rings else FAINT)
+    if rings:  # ringing overshoots the full value too
         part = part.clip(max=np.median(part[part > 0.7 * levels[-1]]))
     floor = FAINT_NUMBER if is_numbered else FAINT * levels[-1]
-    inside[box] = _cut_blurred(np.where(part > floor, part, 0), *ripples)
+    inside[box] = _cut_blurred(np.where(part > floor, part, 0), ripple, reach)
     if is_numbered and levels[-1] > FEW_LEVELS and number_lesions(inside)[1] > 2 * levels[-1]:
         raise InputError(
             "its lesions' numbers were interpolated, so low numbers cannot be told from the "

@@ -21,8 +21,19 @@ from noctule.studies.study import Answer, Predictor, Row, failure, identify, out
 
 SCAN_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
 SCAN_SIZES = ["voxels", "area_mm2", "voxel_mm"]
-LESION_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm", "volume_mm3", "score", "detected"]
-LESION_SIZES = ["voxels", "area_mm2"]
+LESION_COLUMNS = [
+    "i",
+    "j",
+    "k",
+    "x_mm",
+    "y_mm",
+    "z_mm",
+    "volume_mm3",
+    "score",
+    "detected",
+    "voxels",
+    "area_mm2",
+]
 MOST_WINDOWS = 100_000
 WORKING_COPIES = 8  # of a scan, beyond what reading it takes
 
@@ -44,6 +55,7 @@ def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: F
     """The scan's row, its lesions' rows, and its mask."""
     mask, indices = frame.turn.undo(findings.mask), frame.turn.indices(findings.points)
     if scan.affine is None:
+        # Index 0 lies at 0 whatever the step, unless no size is known at all.
         world = np.where(indices, indices * scan.voxel_mm, 0 * scan.voxel_mm[0])
     else:
         world = indices @ scan.affine[:3, :3].T + scan.affine[:3, 3]
@@ -58,7 +70,7 @@ def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: F
         (findings.sizes * area).round(3),
     ]
     lesions = [
-        identify(case) | dict(zip(LESION_COLUMNS + LESION_SIZES, map(_cell, cells), strict=True))
+        identify(case) | dict(zip(LESION_COLUMNS, map(_cell, cells), strict=True))
         for cells in zip(*(column.tolist() for column in columns), strict=True)
     ]
     voxels = int(mask.sum())
@@ -100,7 +112,7 @@ class LesionPredictor(Predictor):
         self.box = None if region is None else _parse_box(region)
         self.columns = {
             "predictions.csv": ["path", "patient", *SCAN_COLUMNS, *SCAN_SIZES, "error"],
-            "lesions.csv": ["path", "patient", *LESION_COLUMNS, *LESION_SIZES],
+            "lesions.csv": ["path", "patient", *LESION_COLUMNS],
         }
 
     def answers(self, cases: Sequence[Case], runtime: Runtime) -> Iterator[Answer]:

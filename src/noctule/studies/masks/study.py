@@ -26,7 +26,6 @@ from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
 from noctule.studies.masks.marks import are_small, lesion_strata
 from noctule.studies.masks.prediction import (
     LESION_COLUMNS,
-    LESION_SIZES,
     SCAN_COLUMNS,
     SCAN_SIZES,
     WORKING_COPIES,
@@ -127,7 +126,7 @@ class LesionStudy(Study):
         repeat = ["repeat"] if any(fold.repeat > 1 for fold in plan) else []
         columns = {
             "predictions.csv": [*first, *SCAN_COLUMNS, *TRUTH_COLUMNS, *SCAN_SIZES, *repeat],
-            "lesions.csv": [*first, *LESION_COLUMNS, *LESION_SIZES, *repeat],
+            "lesions.csv": [*first, *LESION_COLUMNS, *repeat],
         }
         trained_on = {len(self.cohort.profiles[row].shape) for row in self.cohort.rows("train")}
         facts = {
