@@ -139,6 +139,15 @@ def test_masks_in_class_folders_are_no_scans(tmp_path):
     assert "Left out as masks in class folders" in " ".join(noctule.check(tmp_path).problems)
 
 
+def test_a_series_beside_a_listed_one_is_accounted_for(tmp_path):
+    volume = np.dstack([texture(seed) for seed in range(4)])
+    for number in (3, 4):
+        save_series(tmp_path / "s", volume, prefix=str(number), SeriesNumber=number)
+    write_sheet(tmp_path / "labels.csv", [{"path": "s#3", "label": "a"}])
+    unlisted = noctule.check(tmp_path).passed_over_files
+    assert unlisted == {"scans that the sheet does not list": [f"{tmp_path.as_posix()}/s#4"]}
+
+
 def test_a_hot_pixel_does_not_hide_a_copy(tmp_path):
     pixels = texture(0, (128, 128)).astype(np.uint16)
     pixels[5, 5] = 65535

@@ -1,6 +1,7 @@
 """DATA to a list of cases: which sheet or folders are meant, and which files they leave out."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.errors import InputError
 from noctule.scans.finding import DOUBTFUL, Finds, add_files, is_hidden, walk
 from noctule.scans.formats import ARCHIVE_SUFFIXES
-from noctule.scans.reading import files_of, is_dicomdir
+from noctule.scans.reading import files_of, is_dicomdir, locate_source
 from noctule.scans.source import Source, split_name
 
 NOT_CLASSES = {"images", "imgs", "scans", "masks", "labels", "data"}
@@ -103,12 +104,21 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Lis
 def _unlisted(folder: Path, listed: Sequence[Case], *, volumes: bool) -> Finds:
     """What the folder holds besides these cases' scans and masks."""
     paths = (path for case in listed for path in (case.source.path, case.mask) if path)
-    known, finds = {split_name(path)[0] for path in paths}, Finds()
+    known, finds = {each for path in paths for each in _taken_by(path)}, Finds()
     for parent, files in walk(folder):
         if known.isdisjoint([parent, *parent.parents]):
             others = [file for file in files if file not in known]
-            add_files(finds, parent, others, volumes=volumes)
+            add_files(finds, parent, others, volumes=volumes, alone=len(others) == len(files))
     return finds
+
+
+def _taken_by(path: Path) -> Sequence[Path]:
+    """The files or the folder that a sheet's path uses up. `folder#3` leaves the other series."""
+    whole, name = split_name(path)
+    if name and whole.is_dir():
+        with suppress(InputError):  # reading the case will say what is wrong
+            return locate_source(Source(path)).files
+    return [whole]
 
 
 def _meant_sheet(data: Path, files: Sequence[Path], layout: Layout) -> Sheet | None:

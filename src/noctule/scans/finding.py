@@ -55,8 +55,10 @@ def find_scans(folder: Path, *, volumes: bool = True) -> Finds:
     return finds
 
 
-def add_files(finds: Finds, folder: Path, files: Sequence[Path], *, volumes: bool = True) -> None:
-    """Sort some files of one folder into `finds`."""
+def add_files(
+    finds: Finds, folder: Path, files: Sequence[Path], *, volumes: bool = True, alone: bool = True
+) -> None:
+    """Sort some files of one folder into `finds`. They are `alone` if it holds no others."""
     sources, frames = [], []
     for file in files:
         try:
@@ -82,7 +84,7 @@ def add_files(finds: Finds, folder: Path, files: Sequence[Path], *, volumes: boo
         finds.aside += aside
         if unused := {f for each in aside for f in each.files if not each.frames}:
             finds.passed_over["DICOM phase, real or imaginary images"] += sorted(unused)
-    if len(sources) == 1 and len(sources[0].slices) > 1:
+    if alone and len(sources) == 1 and len(sources[0].slices) > 1:
         sources = [replace(sources[0], path=folder)]
     finds.sources += sources
 
