@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import noctule
-from noctule.report.blocks import with_interval
+from noctule.reporting.blocks import with_interval
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Bench:
 
     def compare(self, name, data, recipes, **options):
         """Run a comparison and print its table."""
-        from noctule.report.comparison import tables
+        from noctule.reporting.comparison import tables
 
         metrics = self.run("compare", name, data, recipe=recipes, **options)
         for each in tables(metrics):

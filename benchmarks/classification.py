@@ -8,13 +8,14 @@ import torch
 
 from benchmarks.bench import table
 from noctule.cohort.cohort import load_cohort
-from noctule.features.extraction import Extractor
+from noctule.features.extraction import FeatureLoader
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
+from noctule.options import Layout
+from noctule.recipes.base import Training
 from noctule.recipes.catalogue import load_recipe
-from noctule.recipes.training import Training
 
 EPOCHS = 15
 
@@ -60,11 +61,11 @@ def speed(bench):
     seconds, peak = bench.command("train", data, "--out", out, "--overwrite", cold=True)
     parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
     recipe, runtime = load_recipe("finetune", {"epochs": 3}), Runtime(choose_hardware(), Weights())
-    cohort = load_cohort(data, {})
-    extractor = Extractor(recipe.view, recipe.describer(runtime), 2, runtime.hardware)
+    cohort = load_cohort(data, Layout())
+    extractor = FeatureLoader(recipe.view, recipe.extractor(runtime), 2, runtime.hardware)
     scans = [
         each.features
-        for each in extractor.extract([case.source for case in cohort.cases[::3]], runtime.map)
+        for each in extractor.load([case.source for case in cohort.cases[::3]], runtime.map)
     ]
 
     def images_a_second(_):

@@ -11,6 +11,7 @@ from benchmarks.bench import table
 from noctule.cohort import cohort, profiles
 from noctule.cohort.cohort import load_cohort
 from noctule.cohort.copies.fingerprints import fingerprint, recognise
+from noctule.options import Layout
 
 SMOOTH = Image.Resampling.BILINEAR
 SETS = ("tumour-types", "chest-xray", "knee-grade", "fundus-findings")
@@ -49,10 +50,10 @@ def copies(bench):
         chosen = np.random.default_rng(0).permutation(len(given))[:COPIED]
         new = write_copies(bench, name, [given[row]["path"] for row in chosen])
         old = [{"path": each["path"], "label": "a"} for each in given]
-        both = load_cohort(bench.sheet(name, old + new), {"patient_pattern": ".+"})
+        both = load_cohort(bench.sheet(name, old + new), Layout(patient_pattern=".+"))
         joined = np.mean(both.groups[chosen] == both.groups[len(old) :])
         seen = fingerprint(both, np.arange(len(old)))
-        known = recognise(seen, load_cohort(bench.sheet(name, new), {}))[0].mean()
+        known = recognise(seen, load_cohort(bench.sheet(name, new), Layout()))[0].mean()
         patients = [each["patient"] for each in (*given, *(given[row] for row in chosen))]
         people = (sorted({patients[row] for row in rows}) for rows in both.copies)
         across = "; ".join(" and ".join(ids) for ids in people if len(ids) > 1)

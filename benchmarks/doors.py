@@ -32,7 +32,7 @@ from benchmarks.problems import least_seconds, tabular
 from noctule.cohort.phantoms import CLASSES, write_lesions, write_phantoms
 from noctule.elm.readout import RIDGES
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
-from noctule.recipes.masks.recipe import MaskRecipe
+from noctule.recipes.finders.base import FinderRecipe
 from noctule.workflows.options import command_line
 
 FOLDS = 2
@@ -99,7 +99,7 @@ class _Jobs:
         predictors = dict.fromkeys(trainers, resnet) | {"default": reading}
         yield _row("check", *self.time("check", sheet), least_seconds(partial(plain.decode, files)))
         for name in recipe_summaries():
-            finds = isinstance(load_recipe(name), MaskRecipe)
+            finds = isinstance(load_recipe(name), FinderRecipe)
             data, settings = masks if finds else sheet, SHORTER.get(name, {})
             settings = settings | {"polarity": "dark"} if finds else settings
             run = self.folder / name

@@ -7,7 +7,7 @@ from scipy.ndimage import zoom
 import noctule
 from benchmarks.bench import score, table
 from benchmarks.problems import least_seconds
-from noctule.report.lesions import FIGURES
+from noctule.reporting.lesions import FIGURES
 
 SHAPE = (364, 448, 48)
 

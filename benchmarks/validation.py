@@ -10,6 +10,7 @@ import noctule
 from benchmarks.bench import score, table
 from noctule.cohort.cohort import load_cohort
 from noctule.foundation.progress import silent
+from noctule.options import Layout
 from noctule.recipes.catalogue import load_recipe
 from noctule.workflows.experiment import Experiment
 from noctule.workflows.options import Design
@@ -86,7 +87,7 @@ def heat_maps(bench):
                     }
                 )
                 masks.append(marked)
-    cohort = load_cohort(bench.sheet("slices", rows), {})
+    cohort = load_cohort(bench.sheet("slices", rows), Layout())
 
     def row(name):
         # Without trimming, a map lies over the whole slice.

@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 from noctule.foundation.version import VERSION
 
 if TYPE_CHECKING:
-    from noctule.estimators.scikit.hidden import ELMClassifier, SwarmELMClassifier
-    from noctule.estimators.scikit.kernel import KernelELMClassifier, TunedKernelELMClassifier
-    from noctule.estimators.scikit.selector import SwarmFeatureSelector
+    from noctule.estimators.classifiers import (
+        ELMClassifier,
+        KernelELMClassifier,
+        SwarmELMClassifier,
+        TunedKernelELMClassifier,
+    )
+    from noctule.estimators.selector import SwarmFeatureSelector
     from noctule.foundation.errors import InputError
     from noctule.runs.model import Model, load
     from noctule.scans.reading import read_scan
@@ -48,9 +52,10 @@ __all__ = [
 ]
 
 _MODULES = {
-    "estimators.scikit.hidden": "ELMClassifier SwarmELMClassifier",
-    "estimators.scikit.kernel": "KernelELMClassifier TunedKernelELMClassifier",
-    "estimators.scikit.selector": "SwarmFeatureSelector",
+    "estimators.classifiers": (
+        "ELMClassifier SwarmELMClassifier KernelELMClassifier TunedKernelELMClassifier"
+    ),
+    "estimators.selector": "SwarmFeatureSelector",
     "foundation.errors": "InputError",
     "runs.model": "Model load",
     "scans.reading": "read_scan",

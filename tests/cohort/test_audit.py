@@ -12,6 +12,7 @@ from noctule.cohort.cohort import load_cohort
 from noctule.cohort.copies.fingerprints import fingerprint, recognise
 from noctule.cohort.linking import Sets
 from noctule.cohort.phantoms import head
+from noctule.options import Layout
 
 
 def phantom(seed):
@@ -44,7 +45,7 @@ def test_copies_are_found_and_lookalikes_are_not(copied):
 
 
 def test_fingerprints_recognise_the_same_copies(copied):
-    cohort = load_cohort(copied, {})
+    cohort = load_cohort(copied, Layout())
     originals = np.flatnonzero([case.source.path.stem.isdigit() for case in cohort.cases])
     pictured, _ = recognise(fingerprint(cohort, originals), cohort)
     assert [case.path for case, seen in zip(cohort.cases, pictured, strict=True) if not seen] == [
@@ -73,7 +74,7 @@ def test_copies_join_patients_but_blank_slices_do_not(tmp_path):
     for patient, both in pictures.items():
         for number, pixels in enumerate(both):
             save(tmp_path / f"a/{patient}/{number}.png", pixels)
-    assert load_cohort(tmp_path, {}).groups.tolist() == [0, 0, 0, 0, 1, 1]
+    assert load_cohort(tmp_path, Layout()).groups.tolist() == [0, 0, 0, 0, 1, 1]
 
 
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), min_size=1, max_size=15))

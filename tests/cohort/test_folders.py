@@ -5,12 +5,13 @@ from support import save, save_dicom, save_series, texture, write_sheet
 
 import noctule
 from noctule.cohort.cohort import load_cohort
+from noctule.options import Layout
 
 
 def cohort_of(folder, paths, **layout):
     for seed, path in enumerate(paths):
         save(folder / path, texture(seed))
-    return load_cohort(folder, layout)
+    return load_cohort(folder, Layout(**layout))
 
 
 def test_class_folders_under_train_and_test_with_stray_files(tmp_path):
@@ -27,7 +28,7 @@ def test_class_folders_under_train_and_test_with_stray_files(tmp_path):
         tmp_path,
         ["Train/no/1.png", "Train/yes/1.png", "Train/yes/2.png", "test/YES/1.png", "val/no/1.png"],
     )
-    assert [(case.split, case.label) for case in cohort.cases] == [
+    assert [(case.split, case.target.label) for case in cohort.cases] == [
         ("train", "no"),
         ("train", "yes"),
         ("train", "yes"),
@@ -68,7 +69,7 @@ def test_patients_from_paths(tmp_path, paths, layout, patients):
 def test_dicom_ids_count_unless_an_anonymiser_made_them_useless(tmp_path, ids, patients):
     for seed, (name, folder) in enumerate(zip(ids, "ppqq", strict=True)):
         save_dicom(tmp_path / f"ill/{folder}/{seed}", texture(seed), PatientID=name)
-    assert "".join(case.patient for case in load_cohort(tmp_path, {}).cases) == patients
+    assert "".join(case.patient for case in load_cohort(tmp_path, Layout()).cases) == patients
 
 
 def test_a_series_is_one_case_unless_it_was_labelled_slice_by_slice(tmp_path):
@@ -99,7 +100,7 @@ def test_a_column_of_row_numbers_does_not_hide_dicom_patients(tmp_path):
         }
         for n in range(4)
     ]
-    assert load_cohort(write_sheet(tmp_path / "labels.csv", rows), {}).groups.tolist() == [
+    assert load_cohort(write_sheet(tmp_path / "labels.csv", rows), Layout()).groups.tolist() == [
         0,
         0,
         1,
@@ -129,7 +130,7 @@ def test_stray_sheets_give_way_to_class_folders_unless_they_know_the_patients(tm
     assert cohort_of(tmp_path, ["a/1.png", "b/1.png"]).classes == ("a", "b")
     (tmp_path / "metadata.csv").write_text("file,patient\na/1.png,7\n")
     with pytest.raises(noctule.InputError, match="no column 'label'"):
-        load_cohort(tmp_path, {})
+        load_cohort(tmp_path, Layout())
 
 
 def test_masks_in_class_folders_are_no_scans(tmp_path):

@@ -11,6 +11,7 @@ import noctule
 from noctule import InputError
 from noctule.cli import main
 from noctule.cohort.cohort import load_cohort
+from noctule.options import Layout
 
 PEOPLE, EACH = 12, 4
 ROWS = range(PEOPLE * EACH)
@@ -32,7 +33,7 @@ def fields(n):
 def in_folders(folder, template, **layout):
     for n in ROWS:
         save(folder / template.format(**fields(n)), texture(n, (24, 24)))
-    return load_cohort(folder, layout)
+    return load_cohort(folder, Layout(**layout))
 
 
 def with_sheet(folder, path="{n}.png", tags=None, layout=None, **columns):
@@ -47,7 +48,7 @@ def with_sheet(folder, path="{n}.png", tags=None, layout=None, **columns):
         else:
             save(folder / row["path"], texture(n, (24, 24)))
         rows.append(row)
-    return load_cohort(write_sheet(folder / "labels.csv", rows), layout or {})
+    return load_cohort(write_sheet(folder / "labels.csv", rows), Layout(**layout or {}))
 
 
 def assert_true_people(cohort):
@@ -116,7 +117,7 @@ def test_real_doubt_stops_and_names_the_option_that_settles_it(tmp_path, templat
     with pytest.raises(InputError, match=r"may be patients.*--patient-column.*--patient-pattern"):
         noctule.train(tmp_path / "d", tmp_path / "run")
     assert "may be patients" in noctule.check(tmp_path / "d").problems[0]
-    assert len({*load_cohort(tmp_path / "d", {"patient_pattern": ".+"}).groups}) == len(ROWS)
+    assert len({*load_cohort(tmp_path / "d", Layout(patient_pattern=".+")).groups}) == len(ROWS)
 
 
 @pytest.mark.parametrize("template", ["{c}/T{v}/{n}.png", "{c}/site{s}/P{n}.png"])
@@ -205,7 +206,7 @@ def test_a_person_with_very_many_visits_stays_whole(tmp_path):
         }
         for n, mrn in enumerate(ids)
     ]
-    groups = load_cohort(write_sheet(tmp_path / "labels.csv", rows), {}).groups
+    groups = load_cohort(write_sheet(tmp_path / "labels.csv", rows), Layout()).groups
     assert np.bincount(groups).tolist() == [28] + [2] * 10
 
 
@@ -220,7 +221,7 @@ def test_row_numbers_neither_settle_a_doubt_nor_make_patients_known(tmp_path):
 def test_a_pattern_is_suggested_for_ids_in_file_names_and_works(tmp_path):
     in_folders(tmp_path, "{c}/CNV-10{p}-{v}.png")
     pattern = noctule.check(tmp_path).problems[0].split("'")[-2]
-    assert len({*load_cohort(tmp_path, {"patient_pattern": pattern}).groups}) == PEOPLE
+    assert len({*load_cohort(tmp_path, Layout(patient_pattern=pattern)).groups}) == PEOPLE
 
 
 def test_an_option_switches_off_hints(tmp_path):
@@ -251,7 +252,7 @@ def test_groups_are_the_components_of_all_ids_or_the_user_is_told(pictures, ids)
         {"path": path, "label": "a", "patient": one, "MRN": other}
         for path, (one, other) in zip(pictures, ids, strict=True)
     ]
-    cohort = load_cohort(write_sheet(pictures[0].with_name("sheet.csv"), rows), {})
+    cohort = load_cohort(write_sheet(pictures[0].with_name("sheet.csv"), rows), Layout())
     ids = np.array(ids)[:, : 1 if len({other for _, other in ids}) == 1 else 2]
     expected = connected_components((ids[:, None] == ids).any(axis=2))[1]
     assert cohort.patients.notes or cohort.patients.doubt or (cohort.groups == expected).all()

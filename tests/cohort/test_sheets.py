@@ -6,6 +6,7 @@ import noctule
 from noctule import InputError
 from noctule.cohort import tables
 from noctule.cohort.cohort import load_cohort
+from noctule.options import Layout
 
 ROWS = [
     ["images/a.png", "NA", "002", "0.5"],
@@ -24,12 +25,12 @@ def folder(tmp_path):
 
 def read(folder, content, **layout):
     (folder / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    cohort = load_cohort(folder, layout)
+    cohort = load_cohort(folder, Layout(**layout))
     cohort.require_usable()
     return [
         [
             case.source.path.relative_to(folder).as_posix(),
-            case.label,
+            case.target.label,
             case.patient,
             f"{case.pixel_mm:g}",
         ]
@@ -81,14 +82,14 @@ def test_a_workbook_keeps_its_cells_as_they_look(folder):
     ):
         sheet.append(row)
     book.save(folder / "cohort.xlsx")
-    assert [(case.label, case.patient) for case in load_cohort(folder, {}).cases] == [
+    assert [(case.target.label, case.patient) for case in load_cohort(folder, Layout()).cases] == [
         ("1", "12"),
         ("0", "002"),
     ]
     book.copy_worksheet(sheet)
     book.save(folder / "cohort.xlsx")
     with pytest.raises(InputError, match="labels on 2 worksheets"):
-        load_cohort(folder, {})
+        load_cohort(folder, Layout())
 
 
 def test_options_name_the_columns(folder):
@@ -155,7 +156,7 @@ def test_a_hidden_worksheet_is_ignored(folder, state):
         sheet.append(["images/a.png", label])
     book.worksheets[0].sheet_state, book.active = state, 1
     book.save(folder / "cohort.xlsx")
-    assert load_cohort(folder, {}).classes == ("new",)
+    assert load_cohort(folder, Layout()).classes == ("new",)
 
 
 @pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])

@@ -10,9 +10,8 @@ from sklearn.metrics import pairwise
 
 from noctule.elm.hidden_layer import LayerFitness, hidden_outputs, random_layer
 from noctule.elm.kernels import KERNELS, Kernel
-from noctule.elm.readout import feature_readout, kernel_readout
-from noctule.elm.ridge import solve_ridge
-from noctule.elm.targets import Targets
+from noctule.elm.preprocessing import Targets
+from noctule.elm.readout import feature_readout, kernel_readout, solve_ridge
 
 
 def problem(seed, rows=30, width=5, groups=7):
@@ -49,7 +48,7 @@ def test_closed_form_patient_out_scores_equal_brute_force(seed, ridge):
         KernelRidge(alpha=ridge, kernel="precomputed"), kernel, targets, precomputed=True
     )
     np.testing.assert_allclose(
-        kernel_readout(torch.tensor(kernel), targets, ridge).held_out, expected, atol=1e-8
+        kernel_readout(torch.tensor(kernel), targets, ridge).out_of_fold, expected, atol=1e-8
     )
 
 
@@ -59,7 +58,7 @@ def test_feature_readout_equals_ridge_regression_with_small_and_large_groups(see
     readout = feature_readout(lambda rows: rows, features, targets, 0.7)
     model = Ridge(0.7, fit_intercept=False)
     np.testing.assert_allclose(
-        readout.held_out, brute_force(model, features.numpy(), targets), atol=1e-8
+        readout.out_of_fold, brute_force(model, features.numpy(), targets), atol=1e-8
     )
     np.testing.assert_allclose(
         readout.weights.T,

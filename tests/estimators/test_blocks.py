@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from noctule.elm.targets import Targets
-from noctule.estimators.blocks import TILE_ROWS, fit_blocks
-from noctule.estimators.searching import Search, Searcher
+from noctule.elm.blocks import TILE_ROWS, fit_blocks
+from noctule.elm.preprocessing import Targets
+from noctule.search.searcher import Searcher, SearchSettings
 
 
 @pytest.mark.parametrize("rows", [20, TILE_ROWS, TILE_ROWS + 1, 2 * TILE_ROWS + 77])
@@ -15,7 +15,7 @@ def test_the_dual_weights_are_those_of_the_whole_kernel(rows):
     random = torch.Generator().manual_seed(rows)
     blocks = {name: torch.randn(rows, n, generator=random) for name, n in (("a", 7), ("b", 30))}
     targets = Targets.balanced(torch.arange(rows) % 3, torch.arange(rows), 3, torch.device("cpu"))
-    searcher = Searcher(Search(optimizer="none", evaluations=1), 0)
+    searcher = Searcher(SearchSettings(optimizer="none", evaluations=1, population=4), 0)
     fitted = fit_blocks(dict(blocks), {"a": 1.0, "b": 2.0}, targets, searcher)
     centres = {name: fitted.state[f"{name}/centres"].double().numpy() for name in blocks}
     exponent = sum(

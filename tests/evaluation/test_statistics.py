@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from scipy.special import ndtr, softmax
 from sklearn import metrics
 
-from noctule.evaluation import intervals
-from noctule.evaluation.calibration import calibrate, fit_calibration
-from noctule.evaluation.differences import paired_difference
-from noctule.evaluation.metrics import Scored, calibration_error, measure, summarise
-from noctule.foundation.folding import grouped_folds, hold_out
+from noctule.elm.calibration import calibrate, fit_calibration
+from noctule.studies.metrics import Scored, calibration_error, measure, summarise
+from noctule.validation import bootstrap
+from noctule.validation.bootstrap import paired_difference
+from noctule.validation.splits import grouped_folds, hold_out
 
 
 def scored_of(labels, groups, probabilities):
@@ -51,7 +51,7 @@ def test_weighted_metrics_equal_scikit_learn(seed):
 def test_intervals_cover_the_truth_about_95_percent_of_the_time(
     patients, separation, most, monkeypatch
 ):
-    monkeypatch.setattr(intervals, "RESAMPLES", 500)
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 500)
     random, covered = np.random.default_rng(0), []
     groups = np.repeat(np.arange(patients), 4)
     labels = groups % 2

@@ -6,10 +6,15 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 from support import texture
 
-from noctule.features.descriptors.clustering import spatial_fuzzy_c_means
-from noctule.features.descriptors.fractal import box_dimension, otsu_thresholds, sfta
-from noctule.features.descriptors.moments import orders, pseudo_zernike, radial_polynomial
-from noctule.features.descriptors.retinex import FLOOR, multiscale_retinex
+from noctule.features.descriptors import (
+    box_dimension,
+    orders,
+    otsu_thresholds,
+    pseudo_zernike,
+    radial_polynomial,
+    sfta,
+)
+from noctule.features.regions import FLOOR, multiscale_retinex, spatial_fuzzy_c_means
 from noctule.scans.masks.lesions import borders
 
 

@@ -8,22 +8,22 @@ from sklearn.svm import LinearSVC
 from support import texture
 
 from noctule import Scan
-from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
+from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, thinned
+from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.spots import find_spots, ring_features
 from noctule.foundation.hardware import choose_hardware
-from noctule.lesions.findings import region_findings, spot_findings
-from noctule.lesions.frame import Frame
-from noctule.lesions.learning import HardLearner, HardSettings, margins, thinned
-from noctule.lesions.matching import Reference
-from noctule.lesions.spots import find_spots, ring_features
-from noctule.lesions.windows import cut_windows
-from noctule.networks.frozen import FrozenBackbone
+from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
 from noctule.recipes.catalogue import load_recipe
+from noctule.recipes.finders.detections import detect_regions, detect_spots
+from noctule.recipes.papers.vgg_elm import cut_windows
+from noctule.studies.lesion_metrics import ScanScore, ScoredScans
+from noctule.validation.matching import Reference
 
 
-def frame_of(values, spacing=(1.0, 1.0, 2.0)):
-    return Frame.of(Scan(values.astype(np.float32)), spacing)
+def image_of(values, spacing=(1.0, 1.0, 2.0)):
+    return NormalisedImage.of(Scan(values.astype(np.float32)), spacing)
 
 
 @given(st.integers(0, 999))
@@ -76,8 +76,8 @@ def test_metrics_of_a_worked_example():
 def test_hard_negative_refitting_reaches_the_squared_hinge_optimum():
     features = torch.randn(600, 4, generator=torch.Generator().manual_seed(0))
     positive = features[:, :2].norm(dim=1) < 0.6
-    learner = HardLearner.of(
-        features, positive, HardSettings(hidden_nodes=30, ridge=1.0, rounds=30), 0
+    learner = HardNegativeELM.of(
+        features, positive, HardNegativeSettings(hidden_nodes=30, ridge=1.0, rounds=30), 0
     )
     machine = LinearSVC(C=0.5, fit_intercept=False, tol=1e-8).fit(learner.hidden, positive)
     np.testing.assert_allclose(
@@ -88,15 +88,15 @@ def test_hard_negative_refitting_reaches_the_squared_hinge_optimum():
 
 
 def test_smoothing_and_sampling_agree_with_scipy():
-    frame = frame_of(texture(0, (40, 40, 24)), (0.5, 1.0, 2.0))
-    values, inner = frame.values.numpy(), (slice(8, -8), slice(16, -16), slice(8, -8))
+    image = image_of(texture(0, (40, 40, 24)), (0.5, 1.0, 2.0))
+    values, inner = image.values.numpy(), (slice(8, -8), slice(16, -16), slice(8, -8))
     np.testing.assert_allclose(
-        frame.smooth(frame.values, 2, 2)[inner],
+        image.smooth(image.values, 2, 2)[inner],
         ndimage.gaussian_filter(values, (1, 4, 2))[inner],
         atol=1e-4,
     )
-    sampled = frame.sample(
-        frame.values, torch.tensor([[3, 10, 39]]), torch.tensor([[0.7, -1.2], [-9.0, 3.0]]), step=1
+    sampled = image.sample(
+        image.values, torch.tensor([[3, 10, 39]]), torch.tensor([[0.7, -1.2], [-9.0, 3.0]]), step=1
     )
     np.testing.assert_allclose(
         sampled[0],
@@ -111,35 +111,39 @@ def test_a_spot_is_found_and_outlined_also_at_the_edge(place):
     rows, columns = np.ogrid[:40, :40]
     spot = np.hypot(rows - place[0], columns - place[1]) < 1.9
     values[spot, place[2]] = 30
-    frame = frame_of(values)
-    points = find_spots(frame, 200, -1)
-    assert ring_features(frame, points, -1).isfinite().all()
-    findings = spot_findings(
-        frame, points.numpy(), 1 - frame.values[tuple(points.T)].numpy(), 0.5, -1
+    image = image_of(values)
+    points = find_spots(image, 200, -1)
+    assert ring_features(image, points, -1).isfinite().all()
+    detections = detect_spots(
+        image, points.numpy(), 1 - image.values[tuple(points.T)].numpy(), 0.5, -1
     )
-    np.testing.assert_array_equal(frame.turn.undo(findings.mask), values == 30)
+    np.testing.assert_array_equal(image.turn.undo(detections.mask), values == 30)
 
 
 def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
     points = np.array([[0, 0, 0], [0, 1, 1], [0, 5, 5], [0, 5, 6], [0, 9, 9]])
-    findings = region_findings((1, 10, 10), points, np.array([0.2, 0.9, 0.3, 0.1, -1]), 0.0, 0.5)
-    assert (findings.points.tolist(), findings.sizes.tolist(), findings.detected.tolist()) == (
+    detections = detect_regions((1, 10, 10), points, np.array([0.2, 0.9, 0.3, 0.1, -1]), 0.0, 0.5)
+    assert (
+        detections.points.tolist(),
+        detections.sizes.tolist(),
+        detections.detected.tolist(),
+    ) == (
         [[0, 1, 1], [0, 5, 5]],
         [2, 2],
         [True, False],
     )
-    assert findings.mask.sum() == 2
+    assert detections.mask.sum() == 2
 
 
 def test_fc8_of_a_window_is_the_output_of_vgg():
     runtime = Runtime(choose_hardware("cpu", "float32"), Weights())
-    frame = frame_of(texture(0, (60, 60, 2)))
+    image = image_of(texture(0, (60, 60, 2)))
     points = torch.tensor([[1, 30, 20]])
-    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).describe(frame, runtime, points)[
+    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).describe(image, runtime, points)[
         "features"
     ]
     vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()
-    expected = vgg.network(vgg.normalise(cut_windows(frame, points, 41, 0.25, 224)))
+    expected = vgg.network(vgg.normalise(cut_windows(image, points, 41, 0.25, 224)))
     torch.testing.assert_close(ours.float(), expected, atol=0.01, rtol=0)
 
 

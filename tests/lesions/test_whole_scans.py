@@ -18,7 +18,7 @@ from support import (
 import noctule
 from noctule import InputError
 from noctule.cohort.phantoms import write_lesions
-from noctule.evaluation.lesion_metrics import ScanScore, ScoredScans
+from noctule.studies.lesion_metrics import ScanScore, ScoredScans
 
 SMALL = {"hidden_nodes": 100}
 

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from noctule.networks.architectures import FAMILIES
+from noctule.networks.architectures import FAMILIES, Trials, is_poor
 from noctule.networks.backbone import Backbone
-from noctule.networks.trials import Trials, is_poor
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,12 @@
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from noctule.elm.targets import Targets
+from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import choose_hardware
-from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
+from noctule.networks.attention import apply_attention, train_attention
 from noctule.networks.tokens import Tokens, pack_tokens, unpack_tokens
-from noctule.recipes.labels.probe import logistic_regression
+from noctule.recipes.catalogue import load_recipe
+from noctule.recipes.classifiers.probe import logistic_regression
 
 BLIND = torch.arange(80) // 2 % 4
 
@@ -20,7 +21,7 @@ def attend(scans, labels):
         labels,
         2,
         BLIND,
-        AttentionSettings(),
+        load_recipe("default").attention,
         0,
     )
     return [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from noctule.search import OPTIMIZERS, minimize
-from noctule.search.journal import journalled
+from noctule.search.searcher import with_journal
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
@@ -18,12 +18,12 @@ def test_a_journal_cut_at_any_byte_resumes(name, tmp_path):
     def search(cost):
         return minimize(cost, [(-1, 1)] * 3, name, 205)
 
-    unbroken, generations = search(journalled(cost, file)), len(evaluated)
+    unbroken, generations = search(with_journal(cost, file)), len(evaluated)
     whole = file.read_bytes()
     for length in (0, len(whole), *np.random.default_rng(0).integers(len(whole), size=5)):
         file.write_bytes(whole[:length])
         evaluated.clear()
-        resumed = search(journalled(cost, file))
+        resumed = search(with_journal(cost, file))
         assert len(evaluated) == generations - whole[:length].count(b"\n")
         np.testing.assert_array_equal(resumed.history, unbroken.history)
         np.testing.assert_array_equal(resumed.x, search(cost).x)

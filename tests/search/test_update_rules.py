@@ -5,7 +5,7 @@ import pytest
 
 from noctule import minimize
 from noctule.search import make_optimizer
-from noctule.search.chaotic_bat import cubic_map, gauss_map, logistic_map
+from noctule.search.bat import cubic_map, gauss_map, logistic_map
 
 START = [0.5, 0.4, 0.8, 0.1]  # one variable, from best to worst
 

@@ -17,6 +17,7 @@ import noctule
 from noctule.cohort.phantoms import write_lesions
 from noctule.features import store
 from noctule.foundation import workers
+from noctule.options import Layout
 from noctule.recipes.catalogue import load_recipe
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
@@ -135,12 +136,12 @@ def test_test_rows_are_only_scored_and_extra_rows_only_teach(squares, tmp_path):
 
 def test_a_held_out_patient_is_in_no_training_row(squares, tmp_path):
     from noctule.cohort.cohort import load_cohort
-    from noctule.evaluation.folds import plan_folds
+    from noctule.validation.folds import plan_folds
 
     def change(index, row):  # patients now span sites, and some have an extra row
         return {"site": "abc"[index % 3], "split": "extra" if index % 8 == 1 else "train"}
 
-    cohort = load_cohort(changed_sheet(squares, tmp_path / "labels.csv", change), {})
+    cohort = load_cohort(changed_sheet(squares, tmp_path / "labels.csv", change), Layout())
     patients = np.array([case.patient for case in cohort.cases])
     for split_by in (None, "site"):
         plan = plan_folds(cohort, cohort.labels, folds=3, repeats=2, split_by=split_by, seed=0)

@@ -12,10 +12,10 @@ from support import BRIEF
 
 import noctule
 from noctule import InputError
-from noctule.foundation import gpus
+from noctule.foundation import hardware
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.workers import in_parallel, stop_if_abandoned
-from noctule.recipes.labels.probe import RECIPE as Probe
+from noctule.recipes.classifiers.probe import RECIPE as Probe
 
 PROBE = {"recipe": "probe", "set": BRIEF["probe"], "folds": 2}
 
@@ -72,9 +72,9 @@ def test_the_first_use_of_a_gpu_is_by_one_thread_alone(monkeypatch):
         most.append(len(inside))
         return eigh(matrix)
 
-    gpus._try_out.cache_clear()
+    hardware._try_out.cache_clear()
     monkeypatch.setattr(torch.linalg, "eigh", slow_first_call)
-    assert list(in_parallel(gpus.gpu_fault, ["cpu"] * 4, 4)) == [""] * 4
+    assert list(in_parallel(hardware.gpu_error, ["cpu"] * 4, 4)) == [""] * 4
     assert most == [1]
 
 

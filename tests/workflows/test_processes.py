@@ -16,7 +16,7 @@ import noctule
 from noctule import InputError
 from noctule.cli import main
 from noctule.cohort.phantoms import write_lesions
-from noctule.estimators import kernel
+from noctule.elm import kernels
 from noctule.features import store
 from noctule.foundation import cluster
 
@@ -142,8 +142,8 @@ def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, mon
         noctule.train(squares, tmp_path / "a", **options)
     process.kill()
     process.communicate()
-    saved, fits, solve = evaluated(), [], kernel.kernel_readout
-    monkeypatch.setattr(kernel, "kernel_readout", lambda *given: fits.append(1) or solve(*given))
+    saved, fits, solve = evaluated(), [], kernels.kernel_readout
+    monkeypatch.setattr(kernels, "kernel_readout", lambda *given: fits.append(1) or solve(*given))
     resumed = noctule.train(squares, tmp_path / "a", **options)
     assert len(fits) == 3 * 601 - saved
     unbroken = noctule.train(squares, tmp_path / "b", **options)

@@ -12,7 +12,7 @@ from noctule import InputError
 from noctule.networks import training
 from noctule.networks.weights import Weights
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
-from noctule.recipes.labels import end_to_end
+from noctule.recipes.classifiers import end_to_end
 from noctule.scans.views import prepare_views
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
@@ -83,7 +83,7 @@ def test_other_kinds_of_backbone_take_the_head(backbone):
 
     from noctule.foundation.hardware import choose_hardware
     from noctule.networks.backbone import Backbone
-    from noctule.networks.classifier import HeadedNetwork
+    from noctule.networks.training import HeadedNetwork
 
     body = Backbone(backbone, None, 96)
     network = HeadedNetwork(body, load_recipe("rbebt").head(body.width, 3)).eval()

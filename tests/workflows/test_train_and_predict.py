@@ -19,7 +19,7 @@ from support import (
 
 import noctule
 from noctule import InputError
-from noctule.foundation.bundle import Bundle
+from noctule.foundation.checkpoint import Checkpoint
 from noctule.networks import backbone
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
@@ -200,8 +200,8 @@ def test_other_weights_under_the_same_name_are_refused(
 def test_files_that_are_no_model_of_this_version(run, tmp_path):
     torch.save({"a": 1}, tmp_path / "pickle")
     save_file({"a": torch.ones(1)}, tmp_path / "foreign")
-    bundle = Bundle.load(run.folder / "model.safetensors")
-    Bundle(bundle.arrays, {**bundle.facts, "format_version": 99}).save(tmp_path / "newer")
+    bundle = Checkpoint.load(run.folder / "model.safetensors")
+    Checkpoint(bundle.state, {**bundle.metadata, "format_version": 99}).save(tmp_path / "newer")
     for name, message in {
         "pickle": "not a Noctule model",
         "foreign": "not a Noctule model",

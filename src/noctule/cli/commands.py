@@ -19,7 +19,7 @@ def _run(workflow: str, options: dict[str, Any]) -> Any:
 def _report(workflow: str, options: dict[str, Any]) -> int:
     result = _run(workflow, options)
     from noctule.cli.display import show
-    from noctule.report.pages import summary_page
+    from noctule.reporting.pages import summary_page
 
     show(summary_page(result.metrics))
     if origin := result.metrics["audit"]["patients_from"]:
@@ -62,7 +62,7 @@ def check(json: bool = False, **options: Any) -> int:
         print(dumps(asdict(audit), indent=1))
     else:
         from noctule.cli.display import show
-        from noctule.report.cohort import audit_page
+        from noctule.reporting.cohort import audit_page
 
         show(audit_page(asdict(audit)))
     return SOME_FAILED if audit.unreadable else 0

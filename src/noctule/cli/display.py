@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from noctule.foundation.writing import printable
-from noctule.report.blocks import Page, Table
+from noctule.reporting.blocks import Page, Table
 
 
 def show(page: Page) -> None:

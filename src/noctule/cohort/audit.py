@@ -58,7 +58,9 @@ class Audit:
 def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
     """Count and examine a cohort. `folds` is None where patients will not be dealt into folds."""
     cases, profiles = cohort.cases, cohort.profiles
-    people = set(zip((case.label for case in cases), cohort.patients.people.tolist(), strict=True))
+    people = set(
+        zip((case.target.label for case in cases), cohort.patients.people.tolist(), strict=True)
+    )
     passed_over = {kind: files for kind, files in cohort.listed.passed_over.items() if files}
     conflicts = conflicting_copies(cohort)
     lesions = [len(profile.marks.spans) for profile in profiles if profile.marks]
@@ -68,7 +70,9 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
         patients_from=cohort.patients.origin,
         read_from=next((sheet.summary() for sheet in cohort.listed.sheets), "class folders"),
         lesions={"marked": sum(lesions), "empty": lesions.count(0)} if lesions else {},
-        classes=dict(sorted(Counter(case.label for case in cases if case.label).items())),
+        classes=dict(
+            sorted(Counter(case.target.label for case in cases if case.target.label).items())
+        ),
         patients_by_class=dict(sorted(Counter(label for label, _ in people if label).items())),
         splits=_tally(case.split for case in cases),
         formats=_tally(f"{p.tags['format']}, {p.tags['bit depth']} bit" for p in profiles),

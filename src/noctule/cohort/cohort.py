@@ -8,17 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from noctule.cohort.case import Case, Layout, one_spelling
+from noctule.cohort.case import Case, one_spelling
 from noctule.cohort.copies.search import find_copies
 from noctule.cohort.linking import Sets, equal_pairs
 from noctule.cohort.listing import Listing, list_labelled
 from noctule.cohort.patients.columns import meaning_of
 from noctule.cohort.patients.joining import Patients, find_patients
 from noctule.cohort.profiles import Profile, profile_case
-from noctule.foundation.aliases import Array, PathLike
 from noctule.foundation.errors import InputError, count, listing
 from noctule.foundation.progress import Progress, silent, tracked
+from noctule.foundation.types import Array, PathLike
 from noctule.foundation.workers import batches, in_parallel
+from noctule.options import Layout
 from noctule.scans.reading import UnreadableError, reading_workers
 
 
@@ -43,13 +44,13 @@ class Cohort:
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The class names, sorted."""
-        return tuple(sorted({case.label for case in self.cases} - {""}))
+        return tuple(sorted({case.target.label for case in self.cases} - {""}))
 
     @cached_property
     def labels(self) -> Array:
         """Each case's index into `classes`."""
         index = {name: number for number, name in enumerate(self.classes)}
-        return np.array([index[case.label] for case in self.cases])
+        return np.array([index[case.target.label] for case in self.cases])
 
     @cached_property
     def groups(self) -> Array:
@@ -94,8 +95,8 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
         else:
             cases.append(case)
             profiles.append(result)
-    labels = one_spelling([case.label for case in cases])
-    cases = [replace(case, label=label) for case, label in zip(cases, labels, strict=True)]
+    labels = one_spelling([case.target.label for case in cases])
+    cases = [case.with_label(label) for case, label in zip(cases, labels, strict=True)]
     column = listed.sheets[0].heading("patient") if listed.sheets else None
     patients = find_patients(cases, [profile.tags for profile in profiles], layout, column)
     cases = [

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from noctule.cohort.case import SPLIT_NAMES, Case, Split, heading_key
+from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key
 from noctule.foundation.errors import InputError
 from noctule.scans.finding import ARCHIVES, Finds, find_scans
 from noctule.scans.source import Source
@@ -19,7 +19,7 @@ def folder_cases(root: Path) -> tuple[list[Case], dict[str, list[Path]]]:
     finds = find_scans(root)
     labels_of_series = defaultdict(set)
     for source in finds.sources:
-        labels_of_series[source.series].add(_as_case(source, root).label)
+        labels_of_series[source.series].add(_as_case(source, root).target.label)
     # A series spread over several classes was labelled slice by slice.
     if any(series and len(labels) > 1 for series, labels in labels_of_series.items()):
         finds = find_scans(root, volumes=False)
@@ -28,7 +28,7 @@ def folder_cases(root: Path) -> tuple[list[Case], dict[str, list[Path]]]:
 
 def _labelled(finds: Finds, root: Path) -> list[Case]:
     cases = [_as_case(source, root) for source in finds.sources]
-    if not any(case.label for case in cases):
+    if not any(case.target.label for case in cases):
         found = "scans but no class folders" if cases else "no scans"
         if not cases and (archives := finds.passed_over.get(ARCHIVES)):
             raise InputError(
@@ -38,11 +38,11 @@ def _labelled(finds: Finds, root: Path) -> list[Case]:
             f"{root} holds {found} and no label sheet. Put each class's scans in a folder of its "
             "own, or add a labels.csv with the columns path, label and patient."
         )
-    if loose := [case.source.path for case in cases if not case.label]:
+    if loose := [case.source.path for case in cases if not case.target.label]:
         finds.passed_over[LOOSE] = loose
     stems = {_stem(case) for case in cases}
     scans = []
-    for case in (case for case in cases if case.label):
+    for case in (case for case in cases if case.target.label):
         # Public sets keep `a_mask.png` beside `a.png`, or `masks` beside `images`.
         stem = _stem(case)
         is_beside = MASK_ENDING.search(stem) and MASK_ENDING.sub("", stem) in stems
@@ -67,4 +67,4 @@ def _as_case(source: Source, root: Path) -> Case:
             break
     label, *inner = [name.strip() for name in folders] or [""]
     path = source.path.relative_to(root).as_posix()
-    return Case(path, source, label, split=split, folders=tuple(inner))
+    return Case(path, {IMAGE: source}, Target(label), split=split, folders=tuple(inner))

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from noctule.cohort.case import Layout, heading_key
+from noctule.cohort.case import heading_key
 from noctule.foundation.errors import InputError, unknown
+from noctule.options import Layout
 
 # For each role, patterns of headings from the surest to the least sure.
 SYNONYMS = {
@@ -44,7 +45,7 @@ def find_columns(
     """The column index of each role that the header has. Only if `labelled` do labels matter."""
     columns: dict[str, int] = {}
     # Columns named by the user come first, so that no other role claims them.
-    for role in sorted(SYNONYMS, key=lambda role: not layout.get(f"{role}_column")):
+    for role in sorted(SYNONYMS, key=lambda role: not layout.heading(role)):
         free = ["" if index in columns.values() else name for index, name in enumerate(header)]
         found = next(filter(None, (_matches(free, p) for p in _patterns(role, layout))), [])
         # Further columns of ids are no rivals: all are joined.
@@ -56,13 +57,13 @@ def find_columns(
             )
         if found:
             columns[role] = found[0]
-        elif wanted := layout.get(f"{role}_column"):
+        elif wanted := layout.heading(role):
             raise unknown(f"column in {sheet} named", str(wanted), filter(None, header))
     return columns
 
 
 def _patterns(role: str, layout: Layout) -> Sequence[str]:
-    named = layout.get(f"{role}_column")
+    named = layout.heading(role)
     return [re.escape(heading_key(str(named)))] if named else SYNONYMS[role]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 Link = tuple[int, int]
 

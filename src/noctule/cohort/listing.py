@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
-from noctule.cohort.case import Case, Layout, heading_key, require_layout
+from noctule.cohort.case import IMAGE, Case, heading_key, with_ids
 from noctule.cohort.folders import folder_cases
 from noctule.cohort.patients.columns import is_identifier
 from noctule.cohort.sheets import Sheet, open_sheet, require_sheet, sheet_cases
 from noctule.cohort.tables import SHEET_SUFFIXES
 from noctule.foundation.errors import InputError
+from noctule.options import Layout
 from noctule.scans.finding import DOUBTFUL, Finds, add_files, is_hidden, walk
 from noctule.scans.formats import ARCHIVE_SUFFIXES
 from noctule.scans.reading import files_of, is_dicomdir, locate_source
@@ -35,14 +36,13 @@ class Listing:
 
     def files(self) -> list[Path]:
         """Every file that a run of these cases reads."""
-        masks = [Source(case.mask) for case in self.cases if case.mask]
-        sources = [*(case.source for case in self.cases), *masks]
+        masks = [Source(case.target.mask) for case in self.cases if case.target.mask]
+        sources = [*(source for case in self.cases for source in case.inputs.values()), *masks]
         return [*(s.path for s in self.sheets), *(f for s in sources for f in files_of(s))]
 
 
 def list_labelled(data: Path, layout: Layout) -> Listing:
     """The cases of a label sheet, a folder that holds one, or a folder of class folders."""
-    require_layout(layout)
     if data.name.lower().endswith(ARCHIVE_SUFFIXES) and data.is_file():
         raise InputError(f"{data} is an archive. Unpack (unzip) it, and give the folder.")
     if is_dicomdir(data):
@@ -52,7 +52,7 @@ def list_labelled(data: Path, layout: Layout) -> Listing:
         )
     if data.is_file():
         sheet = require_sheet(data, layout)
-        return Listing(sheet_cases(sheet), [sheet], {})
+        return Listing(with_ids(sheet_cases(sheet)), [sheet], {})
     if not data.is_dir():
         raise InputError(f"{data} does not exist. Give a label sheet or a folder of scans.")
     files = [
@@ -66,12 +66,13 @@ def list_labelled(data: Path, layout: Layout) -> Listing:
     cases = sheet_cases(found)
     others = _unlisted(data, cases, volumes=True)
     doubtful = {kind: others.passed_over[kind] for kind in DOUBTFUL}
-    return Listing(cases, [found], {UNLISTED: [each.path for each in others.sources], **doubtful})
+    return Listing(
+        with_ids(cases), [found], {UNLISTED: [each.path for each in others.sources], **doubtful}
+    )
 
 
 def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Listing:
     """A case for everything that may be a scan among files, folders and sheets."""
-    require_layout(layout)
     cases: list[Case] = []
     sheets: list[Sheet] = []
     passed_over: dict[str, list[Path]] = {}
@@ -86,7 +87,9 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Lis
             finds = _unlisted(path, listed, volumes=volumes)
             # Reading these fails, which gives each a row that says why.
             doubtful = [Source(f) for kind in DOUBTFUL for f in finds.passed_over.pop(kind, ())]
-            cases += listed + [Case(s.path.as_posix(), s) for s in finds.sources + doubtful]
+            cases += listed + [
+                Case(s.path.as_posix(), {IMAGE: s}) for s in finds.sources + doubtful
+            ]
             sheets += [sheet] if sheet else []
             for kind, files in finds.passed_over.items():
                 passed_over.setdefault(kind, []).extend(files)
@@ -94,16 +97,16 @@ def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Lis
             sheets.append(require_sheet(path, layout, labelled=False))
             cases += sheet_cases(sheets[-1], labelled=False)
         else:
-            cases.append(Case(path.as_posix(), Source(path)))
+            cases.append(Case(path.as_posix(), {IMAGE: Source(path)}))
     if not cases or not any(split_name(path)[0].exists() for path in inputs):
         names = ", ".join(map(str, inputs[:5])) or "the inputs"
         raise InputError(f"No scan was found at {names}. Give files, folders or a sheet of paths.")
-    return Listing(cases, sheets, passed_over)
+    return Listing(with_ids(cases), sheets, passed_over)
 
 
 def _unlisted(folder: Path, listed: Sequence[Case], *, volumes: bool) -> Finds:
     """What the folder holds besides these cases' scans and masks."""
-    paths = (path for case in listed for path in (case.source.path, case.mask) if path)
+    paths = (path for case in listed for path in (case.source.path, case.target.mask) if path)
     known, finds = {each for path in paths for each in _taken_by(path)}, Finds()
     for parent, files in walk(folder):
         if known.isdisjoint([parent, *parent.parents]):
@@ -145,12 +148,13 @@ def _class_folders(data: Path, files: Sequence[Path], layout: Layout) -> Listing
         if not files:
             raise
         cases, passed_over = [], {}
-    labels = {heading_key(case.label) for case in cases}
+    labels = {heading_key(case.target.label) for case in cases}
     if files and (len(labels) < 2 or labels & NOT_CLASSES):
         return require_sheet(files[0], layout)  # reading it will say what it lacks
-    for option in (name for name, value in layout.items() if value and name != "patient_pattern"):
+    given = (field.name for field in fields(Layout) if getattr(layout, field.name))
+    for option in (name for name in given if name != "patient_pattern"):
         raise InputError(
             f"--{option.replace('_', '-')} is for a label sheet, and {data} was read as class "
             "folders. Leave it out, or give the sheet's path."
         )
-    return Listing(cases, [], passed_over)
+    return Listing(with_ids(cases), [], passed_over)

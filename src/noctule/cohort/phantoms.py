@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 CLASSES = ("clear", "ring", "solid")
 

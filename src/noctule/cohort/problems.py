@@ -28,7 +28,9 @@ def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
 
 def conflicting_copies(cohort: Cohort) -> list[Sequence[int]]:
     """The sets of copies whose labels differ."""
-    return [rows for rows in cohort.copies if len({cohort.cases[row].label for row in rows}) > 1]
+    return [
+        rows for rows in cohort.copies if len({cohort.cases[row].target.label for row in rows}) > 1
+    ]
 
 
 def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
@@ -36,8 +38,8 @@ def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
     files = defaultdict(list)
     for case, profile in zip(cohort.cases, cohort.profiles, strict=True):
         files[profile.sides].append(case.path)
-        if profile.marks and case.mask:
-            files[profile.marks.sides].append(case.mask.name)
+        if profile.marks and case.target.mask:
+            files[profile.marks.sides].append(case.target.mask.name)
     return {reason: paths for reason, paths in files.items() if reason}
 
 
@@ -84,7 +86,7 @@ def _about_copies(cohort: Cohort) -> Iterator[str]:
             "Copies stay in one fold and count as one patient in the intervals."
         )
     if conflicts := conflicting_copies(cohort):
-        rows = {cohort.cases[row].label: row for row in conflicts[0]}.values()
+        rows = {cohort.cases[row].target.label: row for row in conflicts[0]}.values()
         yield (
             f"Labels conflict within {count(len(conflicts), 'set')} of copies, "
             f"{_such_as(cohort, rows)}. Correct them."
@@ -153,7 +155,7 @@ def _about_other_files(cohort: Cohort) -> Iterator[str]:
 def _too_few(cohort: Cohort, folds: int) -> Iterator[str]:
     unit, people = "patient" if cohort.patients.origin else "image", defaultdict(set)
     for case, person in zip(cohort.cases, cohort.patients.people.tolist(), strict=True):
-        people[case.label].add(person)
+        people[case.target.label].add(person)
     common = [label for label in people if len(people[label]) >= folds]
     for label in (label for label in people if label not in common):
         subject = f"The class {label!r}" if label else "The cohort"

@@ -9,7 +9,7 @@ from xxhash import xxh3_128
 
 from noctule.cohort.case import Case
 from noctule.cohort.copies.signatures import Miniature, in_grey_levels, shrink
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.masks.reading import Mask, read_mask
 from noctule.scans.orientation import doubt_about_sides, upright
@@ -62,10 +62,10 @@ class Profile:
 
 def profile_case(case: Case) -> Profile | UnreadableError:
     """Read a case's scan and mask. Failure is returned, so that all can be listed at once."""
-    most = MOST_VOXELS_SEARCHED if case.mask and not case.label else MOST_VOXELS
+    most = MOST_VOXELS_SEARCHED if case.target.mask and not case.target.label else MOST_VOXELS
     try:
         scan = read_source(case.source, Request(most)).with_pixel_size(case.pixel_mm)
-        mask = read_mask(case.mask, scan) if case.mask else None
+        mask = read_mask(case.target.mask, scan) if case.target.mask else None
     except UnreadableError as error:
         return error
     values = upright(scan).apply(scan.pixels)

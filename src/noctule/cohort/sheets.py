@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from noctule.cohort.case import SPLIT_NAMES, Case, Layout, Split, heading_key
+from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key
 from noctule.cohort.headings import find_columns, has_path_heading
 from noctule.cohort.locating import locate
 from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table
 from noctule.foundation.errors import InputError, listing
+from noctule.options import Layout
 from noctule.scans.source import Source, split_name
 
 TITLE_ROWS = 50
@@ -46,7 +47,7 @@ class Sheet:
 
 def open_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet | None:
     """The table in a file, or None if no row of it names a column of paths."""
-    table = open_table(path, layout.get("encoding"))
+    table = open_table(path, layout.encoding)
     found = (_below_header(path, rows, layout, labelled) for rows in table.readings)
     sheets = [replace(sheet, note=table.note) for sheet in found if sheet]
     with_labels = [sheet for sheet in sheets if sheet.is_labelled]
@@ -74,13 +75,13 @@ def require_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet
     """As `open_sheet`, with an error that shows what the file starts with."""
     if sheet := open_sheet(path, layout, labelled=labelled):
         return sheet
-    table = open_table(path, layout.get("encoding"))
+    table = open_table(path, layout.encoding)
     first = next((cells for rows in table.readings for _, cells in rows if any(cells)), [])
     found = f"It starts with: {', '.join(first)[:200]}" if first else "It is empty"
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         found += " (hidden worksheets are ignored)"
     raise InputError(
-        f"{path} has no column {layout.get('path_column') or 'path'!r}. {found}. "
+        f"{path} has no column {layout.path_column or 'path'!r}. {found}. "
         "Give it a header such as path,label,patient, or name the column with --path-column. "
         f"{table.note}".strip()
     )
@@ -119,11 +120,10 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     return [
         Case(
             path=table["path"][row],
-            source=Source(files[row]),
-            label=table.get("label", blank)[row],
+            inputs={IMAGE: Source(files[row])},
+            target=Target(table.get("label", blank)[row], masks[row]),
             patient=table.get("patient", blank)[row],
             split=splits[row],
-            mask=masks[row],
             pixel_mm=_millimetres(table.get("pixel_mm", blank)[row]),
             folders=_folders(table["path"][row], files[row]),
             columns={sheet.header[index]: cells[index] for index in others},

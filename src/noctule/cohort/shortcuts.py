@@ -8,7 +8,7 @@ import numpy as np
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.patients.columns import is_identifier
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.scans.scan import IDENTIFYING_TAGS
 
 STRONG = 0.5  # share of the class found, less the share of the others mistaken for it

@@ -3,13 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
+import numpy as np
 import torch
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from noctule.elm.readout import Readout, feature_readout
-from noctule.elm.ridge import solve_ridge
-from noctule.elm.targets import Targets
+from noctule.elm.preprocessing import Targets, fit_scaling, standardise
+from noctule.elm.readout import (
+    Readout,
+    accumulate_gram,
+    feature_readout,
+    solve_ridge,
+)
+from noctule.foundation.checkpoint import State
+from noctule.foundation.hardware import Hardware
+from noctule.foundation.settings import Settings
+from noctule.search import SearchResult
+from noctule.search.searcher import Searcher
 
 # The sigmoid is centred: the output layer's own constant makes that the same model, and the
 # Gram matrix is then far better conditioned.
@@ -20,6 +32,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 CPU_VALUES = 2**19  # hidden values in one pass: what a core's cache holds
 GPU_VALUES = 2**28
+
+RIDGE_ROWS = 10_000  # enough to choose the ridge that the search holds fixed
+SMALL_PRODUCT = 2e7  # multiplications; below this, reduced precision saves nothing
 
 
 def random_layer(inputs: int, nodes: int, seed: int) -> Tensor:
@@ -48,7 +63,7 @@ def fit_readout(
     best = feature_readout(hidden, features, targets)
     root = targets.weights.sqrt()[:, None]
     weights = torch.linalg.pinv(hidden(features) * root) @ (targets.values * root)
-    return Readout(weights, 0.0, best.held_out, best.rows)
+    return Readout(weights, 0.0, best.out_of_fold, best.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +110,7 @@ class LayerFitness:
             values = ACTIVATIONS[self.activation](rows @ side_by_side)
             return values.view(len(rows), count, nodes).transpose(0, 1)
 
-        # Each row's constant and targets ride along, so that one product gives both sides.
+        # The constant and the targets are further columns, so that one product gives both sides.
         tails = torch.cat([torch.ones_like(roots), targets.values], dim=1).expand(count, -1, -1)
         if self.ridge == 0 or len(train) <= nodes:
             weighted = torch.cat([hidden(train).to(exact), tails[..., :1]], dim=2) * roots
@@ -105,14 +120,14 @@ class LayerFitness:
             else:
                 weights = weighted.mT @ solve_ridge(weighted @ weighted.mT, values, self.ridge)
         else:
-            moments = torch.zeros((), dtype=exact, device=train.device)
-            for rows, tail, root in zip(
-                train.split(step), tails.split(step, 1), roots.split(step), strict=True
-            ):
-                joined = torch.cat([hidden(rows), tail.to(self.dtype)], dim=2).mul_(
-                    root.to(self.dtype)
-                )
-                moments = moments + _gram(joined, exact)
+            chunks = zip(train.split(step), tails.split(step, 1), roots.split(step), strict=True)
+            joined = (
+                torch.cat([hidden(rows), tail.to(self.dtype)], dim=2).mul_(root.to(self.dtype))
+                for rows, tail, root in chunks
+            )
+            width = nodes + tails.shape[2]
+            moments = self.train.new_zeros(count, width, width)
+            accumulate_gram(((rows, rows) for rows in joined), moments)
             gram, right = moments[:, : nodes + 1].split([nodes + 1, targets.classes], dim=2)
             weights = solve_ridge(gram, right, self.ridge)
         scores = [hidden(rows).to(exact) @ weights[:, :-1] for rows in validation.split(step)]
@@ -124,9 +139,82 @@ def _gain(features: Tensor) -> float:
     return float((3 / features.shape[1]) ** 0.5)
 
 
-def _gram(rows: Tensor, exact: torch.dtype) -> Tensor:
-    """rows' rows. bfloat16 rounds the result to 8 bits; a second product recovers 8 more."""
-    rough = rows.mT @ rows
-    if rows.dtype == exact:
-        return rough
-    return rough.to(exact) + torch.baddbmm(rough, rows.mT, rows, beta=-1)
+class RidgeSettings(Settings):
+    """The penalty on the output weights. 0 is the bare pseudo-inverse that the papers print."""
+
+    ridge: Literal["auto"] | NonNegativeFloat
+
+    @property
+    def fixed_ridge(self) -> float | None:
+        """The ridge, or None if it is to be chosen."""
+        return None if self.ridge == "auto" else self.ridge
+
+
+class ELMSettings(RidgeSettings):
+    """An ELM with a hidden layer. The papers print the `fitness` "training"."""
+
+    hidden_nodes: int = Field(ge=1)
+    activation: Literal["sigmoid", "tanh", "relu"]
+    fitness: Literal["validation", "training"]
+
+
+@dataclass(frozen=True, eq=False)
+class FittedELM:
+    """Everything learnt, and the output layer's own account of it."""
+
+    state: State
+    readout: Readout
+
+
+def fit_elm(features: Tensor, targets: Targets, settings: ELMSettings, layer: Tensor) -> FittedELM:
+    """Standardise, and solve for the output weights above this hidden layer."""
+    scaling, layer = fit_scaling(features, targets.weights), layer.to(features)
+    readout = fit_readout(
+        standardise(scaling, features), targets, layer, settings.activation, settings.fixed_ridge
+    )
+    return FittedELM({**scaling, "layer": layer, "output": readout.weights}, readout)
+
+
+def elm_scores(state: State, features: Tensor, activation: str) -> Tensor:
+    """(rows, classes)."""
+    hidden = hidden_outputs(standardise(state, features), state["layer"], activation)
+    return hidden @ state["output"]
+
+
+def search_layer(
+    features: Tensor,
+    targets: Targets,
+    settings: ELMSettings,
+    searcher: Searcher,
+    validation: Tensor,
+    hardware: Hardware,
+) -> tuple[Tensor, SearchResult]:
+    """Search for the hidden layer with the least error on the rows marked in `validation`."""
+    start = random_layer(features.shape[1], settings.hidden_nodes, searcher.seed)
+    features = standardise(fit_scaling(features, targets.weights), features)
+    validation = validation.to(features.device)
+    learning = ~validation
+    if settings.fitness == "training" or not validation.any():
+        learning = validation = torch.ones_like(validation)
+    train, train_targets = features[learning], targets.take(learning)
+    if (ridge := settings.fixed_ridge) is None:
+        rows = train_targets.sample(RIDGE_ROWS, searcher.seed)
+        ridge = fit_readout(
+            train[rows], train_targets.take(rows), start, settings.activation, None
+        ).ridge
+    worthwhile = len(train) * start.numel() > SMALL_PRODUCT and ridge > 0
+    fitness = LayerFitness(
+        train,
+        train_targets,
+        features[validation],
+        targets.take(validation),
+        settings.activation,
+        ridge,
+        hardware.dtype if worthwhile and hardware.dtype == torch.bfloat16 else features.dtype,
+    )
+    result = searcher.run(
+        lambda layers: fitness(torch.from_numpy(layers).view(-1, *start.shape)).cpu().numpy(),
+        np.broadcast_to([-1.0, 1.0], (start.numel(), 2)),
+        start.flatten().numpy(),
+    )
+    return torch.from_numpy(result.x).view_as(start), result

@@ -1,13 +1,12 @@
 """Output weights, with the ridge chosen by exact leave-one-group-out error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from noctule.elm.ridge import held_out_scores, solve_ridge
-from noctule.elm.targets import Targets
+from noctule.elm.preprocessing import Targets
 
 RIDGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # times the mean squared row norm
 CHUNK_ROWS = 4096
@@ -20,12 +19,12 @@ class Readout:
 
     Attributes:
         weights: (columns, classes).
-        held_out: scores of the rows `rows`, each made without the row's own group.
+        out_of_fold: scores of the rows `rows`, each made without the row's own group.
     """
 
     weights: Tensor
     ridge: float
-    held_out: Tensor
+    out_of_fold: Tensor
     rows: Tensor
 
 
@@ -35,7 +34,7 @@ def kernel_readout(kernel: Tensor, targets: Targets, ridge: float | None = None)
     rows = torch.arange(len(kernel), device=kernel.device)
 
     def fit(ridge: float) -> Readout:
-        scores, dual = held_out_scores(
+        scores, dual = out_of_fold_scores(
             kernel, targets.values, ridge / targets.weights, targets.blocks
         )
         return Readout(dual, ridge, scores, rows)
@@ -50,18 +49,16 @@ def feature_readout(
     ridge: float | None = None,
 ) -> Readout:
     """Weights on `features_of(inputs)`, which is computed in chunks and never held whole."""
-    if len(inputs) <= features_of(inputs[:1]).shape[1]:  # the kernel is the smaller matrix
+    width = features_of(inputs[:1]).shape[1]
+    if len(inputs) <= width:  # the kernel is the smaller matrix
         features = features_of(inputs)
         dual = kernel_readout(features @ features.T, targets, ridge)
-        return Readout(features.T @ dual.weights, dual.ridge, dual.held_out, dual.rows)
+        return Readout(features.T @ dual.weights, dual.ridge, dual.out_of_fold, dual.rows)
     roots = targets.weights.sqrt()[:, None]
-    gram, right = torch.zeros(()), torch.zeros(())
-    for chunk, root, values in zip(
-        *(t.split(CHUNK_ROWS) for t in (inputs, roots, targets.values)), strict=True
-    ):
-        weighted = features_of(chunk) * root
-        gram = gram + (weighted.T @ weighted).cpu().double()
-        right = right + (weighted.T @ (values * root)).cpu().double()
+    gram, right = (torch.zeros(width, n, dtype=torch.float64) for n in (width, targets.classes))
+    chunks = zip(*(t.split(CHUNK_ROWS) for t in (inputs, targets.values, roots)), strict=True)
+    scaled = ((features_of(rows) * root, values * root) for rows, values, root in chunks)
+    accumulate_gram(((rows, rows, values) for rows, values in scaled), gram, right)
     # One decomposition serves every ridge and every held-out group.
     variances, axes = torch.linalg.eigh(gram)
     variances = variances.clamp(min=0) + variances[-1] * torch.finfo(inputs.dtype).eps + 1e-30
@@ -82,7 +79,9 @@ def feature_readout(
 
 
 def _best(fit: Callable[[float], Readout], scored: Targets) -> Readout:
-    return min(map(fit, RIDGES), key=lambda readout: float(scored.squared_error(readout.held_out)))
+    return min(
+        map(fit, RIDGES), key=lambda readout: float(scored.squared_error(readout.out_of_fold))
+    )
 
 
 def _without_own_group(
@@ -98,3 +97,60 @@ def _without_own_group(
         else:  # a large group: take its share out of the Gram matrix instead
             scores[block] = own @ solve_ridge(-own.mT @ own, right - own.mT @ truth, diagonal)
     return scores
+
+
+def factorise(gram: Tensor, ridge: Tensor | float) -> Tensor:
+    """The lower Cholesky factor of `gram + diag(ridge)`, for (..., n, n).
+
+    Where rounding leaves a matrix short of positive definite, its ridge is raised until it is.
+    """
+    shifted = gram.clone()
+    diagonal = shifted.diagonal(dim1=-2, dim2=-1)
+    diagonal += ridge
+    jitter = torch.finfo(gram.dtype).eps * diagonal.abs().amax(-1, keepdim=True).clamp(min=1e-12)
+    for _ in range(16):
+        factor: Tensor
+        factor, failed = torch.linalg.cholesky_ex(shifted)
+        if not failed.any():
+            return factor
+        jitter = jitter * 10
+        diagonal += jitter * (failed > 0)[..., None]
+    raise FloatingPointError("the Gram matrix is not finite")
+
+
+def solve_ridge(gram: Tensor, right: Tensor, ridge: Tensor | float) -> Tensor:
+    """`(gram + diag(ridge))^-1 right`: a kernel's dual weights, or H'H's output weights."""
+    return torch.cholesky_solve(right, factorise(gram, ridge))
+
+
+def out_of_fold_scores(
+    kernel: Tensor, targets: Tensor, ridge: Tensor | float, blocks: list[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Each row's score from the kernel ELM trained without its group, and the full dual weights.
+
+    With G = (K + ridge)^-1 and a = G T, group g's held-out residual is G[g, g]^-1 a[g].
+    """
+    inverse = torch.cholesky_inverse(factorise(kernel, ridge))
+    dual = inverse @ targets
+    scores = targets.clone()
+    for rows in blocks:
+        scores[rows] -= solve_ridge(inverse[rows[:, :, None], rows[:, None, :]], dual[rows], 0.0)
+    return scores, dual
+
+
+def accumulate_gram(chunks: Iterable[Sequence[Tensor]], *totals: Tensor) -> None:
+    """Sum a Gram matrix and its right-hand sides over chunks of rows.
+
+    For each chunk (left, first, second, ...), left' first is added to the first total, left'
+    second to the next, and so on. The totals decide the precision and the device of the sums.
+    """
+    for left, *rights in chunks:
+        for total, right in zip(totals, rights, strict=True):
+            if total.ndim == 2 and (total.dtype, total.device) == (left.dtype, left.device):
+                total.addmm_(left.T, right)
+                continue
+            rounded = left.mT @ right
+            product = rounded.to(total)
+            if rounded.dtype == torch.bfloat16:  # a second product recovers 8 more bits
+                product += torch.baddbmm(rounded, left.mT, right, beta=-1)
+            total += product

@@ -1,1 +1,1 @@
-"""ELMs joined with searches, as plain functions for the recipes and the estimators."""
+"""The ELMs and the feature selector as scikit-learn estimators."""

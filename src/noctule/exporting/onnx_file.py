@@ -7,22 +7,22 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from noctule.evaluation.calibration import calibrate
-from noctule.foundation.bundle import Bundle, part
+from noctule.elm.calibration import calibrate
+from noctule.foundation.checkpoint import Checkpoint, unnest
 from noctule.foundation.errors import InputError
 from noctule.networks.runtime import Runtime
-from noctule.recipes.labels.recipe import LabelRecipe
-from noctule.recipes.recipe import Recipe
+from noctule.recipes.base import Recipe
+from noctule.recipes.classifiers.base import ClassifierRecipe
 
 
 class _Pipeline(nn.Module):
     """The very functions that `predict` runs, so that the two cannot drift apart."""
 
-    def __init__(self, recipe: LabelRecipe, model: Bundle, runtime: Runtime) -> None:
+    def __init__(self, recipe: ClassifierRecipe, model: Checkpoint, runtime: Runtime) -> None:
         super().__init__()
-        self.describe = recipe.describer(runtime).describe
-        self.score = recipe.scorer(part(model.arrays, "recipe"), runtime, explain=False)
-        self.calibration = part(model.arrays, "calibration")
+        self.describe = recipe.extractor(runtime).extract
+        self.score = recipe.scorer(unnest(model.state, "recipe"), runtime, explain=False)
+        self.calibration = unnest(model.state, "calibration")
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = {name: array[:, None] for name, array in self.describe(images / 255).items()}
@@ -30,9 +30,9 @@ class _Pipeline(nn.Module):
         return probabilities, balanced.argmax(1)
 
 
-def to_onnx(recipe: Recipe, model: Bundle, runtime: Runtime) -> bytes:
+def to_onnx(recipe: Recipe, model: Checkpoint, runtime: Runtime) -> bytes:
     """`pixels`, float32 (n, 3, size, size) from 0 to 255, to `probabilities` and `predicted`."""
-    if not isinstance(recipe, LabelRecipe):
+    if not isinstance(recipe, ClassifierRecipe):
         raise InputError(
             "A lesion finder cannot be exported: it searches whole scans outside any network."
         )
@@ -40,7 +40,7 @@ def to_onnx(recipe: Recipe, model: Bundle, runtime: Runtime) -> bytes:
         raise InputError(
             f"The recipe {recipe.recipe!r} cannot be exported: {recipe.not_exportable}."
         )
-    if model.facts["dimensions"] != 2:
+    if model.metadata["dimensions"] != 2:
         raise InputError(
             "A model of volumes cannot be exported: each scan has its own number of slices."
         )
@@ -69,6 +69,6 @@ def to_onnx(recipe: Recipe, model: Bundle, runtime: Runtime) -> bytes:
         node.metadata_props.clear()  # stack traces, with this computer's paths
     program.model.graph.metadata_props.clear()
     program.model.metadata_props.update(
-        classes=json.dumps(model.facts["classes"]), view=recipe.view.model_dump_json()
+        classes=json.dumps(model.metadata["classes"]), view=recipe.view.model_dump_json()
     )
     return bytes(program.model_proto.SerializeToString())

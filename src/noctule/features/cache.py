@@ -14,7 +14,7 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.writing import remove_abandoned
 
 if TYPE_CHECKING:
-    from noctule.features.describer import Features
+    from noctule.foundation.checkpoint import State
 
 FOLDER_VARIABLE = "NOCTULE_CACHE"
 SIZE_VARIABLE = "NOCTULE_CACHE_GB"
@@ -49,22 +49,22 @@ class FeatureCache:
         digest.update(content)
         return self.folder / "features" / f"{digest.hexdigest()}.features"
 
-    def load(self, entry: Path) -> "Features | None":
+    def load(self, entry: Path) -> "State | None":
         """The features in an entry, or None."""
-        from noctule.foundation.bundle import Bundle  # it loads torch
+        from noctule.foundation.checkpoint import Checkpoint
 
-        if (kept := Bundle.load(entry)) is None:
+        if (kept := Checkpoint.load(entry)) is None:
             return None
         with contextlib.suppress(OSError):
             entry.touch()  # the least recently used go first
-        return kept.arrays
+        return kept.state
 
-    def store(self, entry: Path, features: "Features") -> None:
+    def store(self, entry: Path, features: "State") -> None:
         """Keep features. A cache that cannot be written only costs time."""
-        from noctule.foundation.bundle import Bundle
+        from noctule.foundation.checkpoint import Checkpoint
 
         with contextlib.suppress(OSError):
-            Bundle(features).save(entry)
+            Checkpoint(features).save(entry)
 
     def trim(self, most_bytes: float) -> tuple[int, int]:
         """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""

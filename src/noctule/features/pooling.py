@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from noctule.features.describer import Describer, Features
+from noctule.features.extraction import Extractor, Features
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
-from noctule.networks.frozen import FrozenBackbone
+from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.tokens import pack_tokens
 from noctule.networks.weights import Weights
 
@@ -46,7 +46,7 @@ class PoolingSettings(Settings):
 
 def pooled_layers(
     backbones: Sequence[PoolingSettings], weights: Weights, size: int, hardware: Hardware
-) -> Describer:
+) -> Extractor:
     """Features named `<backbone's number>.<kind>`, and tokens `<number>.tokens.<layer>`."""
     networks = [FrozenBackbone(weights.find(each.name)[1], size, hardware) for each in backbones]
 
@@ -65,10 +65,10 @@ def pooled_layers(
                 features |= pack_tokens(f"{number}.tokens.{layer}", maps[layer])
         return features
 
-    return Describer(describe, repr((VERSION, backbones, [each.key for each in networks])))
+    return Extractor(describe, repr((VERSION, backbones, [each.key for each in networks])))
 
 
-def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> Describer:
+def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> Extractor:
     """`pooled`, which the network's own classifier reads, and the `tokens` that it pools."""
     frozen = FrozenBackbone(weights.find(name)[1], size, hardware)
 
@@ -78,7 +78,7 @@ def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> D
         tokens = pack_tokens("tokens", network.as_grid(maps).float())
         return {"pooled": network.pool(maps).float(), **tokens}
 
-    return Describer(describe, f"final {VERSION} {frozen.key}")
+    return Extractor(describe, f"final {VERSION} {frozen.key}")
 
 
 def _spread(maps: Tensor) -> Tensor:

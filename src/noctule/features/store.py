@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
-from noctule.features.describer import Features
+from noctule.features.extraction import Features
 
 MEMORY_BYTES = 2**30
 

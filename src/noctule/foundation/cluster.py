@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 from noctule.foundation.errors import InputError, listing
+from noctule.foundation.types import Item, Result
 from noctule.foundation.version import VERSION
 from noctule.foundation.workers import in_parallel, stop_if_abandoned
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PATIENCE = 10  # seconds to wait for a scheduler or its first worker
 ABSENCE = 120  # seconds without any worker before a run gives up
@@ -122,9 +120,9 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
 def _on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
     import torch
 
-    from noctule.foundation.gpus import gpu_fault
+    from noctule.foundation.hardware import gpu_error
 
     torch.set_num_threads(1)
     if torch.cuda.device_count():
-        gpu_fault("cuda:0")  # for its loading of CUDA's libraries
+        gpu_error("cuda:0")  # for its loading of CUDA's libraries
     return function(item)

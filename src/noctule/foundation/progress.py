@@ -1,9 +1,8 @@
 """How long work tells its caller where it stands, without printing."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
-Item = TypeVar("Item")
+from noctule.foundation.types import Item
 
 Progress = Callable[[str, float, float], None]
 """Called with a stage's name, the amount done and the total, from any thread.

@@ -1,15 +1,14 @@
 """Threads for work that releases the interpreter lock: decoding, networks, linear algebra."""
 
+import hashlib
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from noctule.foundation.types import Item, Result
 
 MOST_WORKERS = 8  # each holds a decoded scan or a fold, so memory bounds them before cores do
 WORKING_MEMORY = 3 * 2**30
@@ -67,3 +66,8 @@ def batches(items: Iterable[Item], size: int) -> Iterable[list[Item]]:
     """Lists of `size` items; the last may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])
+
+
+def child_seed(seed: int, *task: str | int) -> int:
+    """A 32-bit seed that depends only on the parent seed and the task's name."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *task)).encode()).digest()[:4])

@@ -20,7 +20,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from noctule.elm.targets import balanced_weights
+from noctule.elm.preprocessing import balanced_weights
 from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
 from noctule.networks.tokens import Tokens
@@ -35,14 +35,14 @@ LABEL_SMOOTHING = 0.2
 class AttentionSettings(Settings):
     """The heads and their training."""
 
-    members: int = Field(4, ge=2, le=20)
-    readers: int = Field(4, ge=1, le=32)
-    epochs: int = Field(8, ge=1)
-    least_steps: int = Field(200, ge=1)
-    most_steps: int = Field(1000, ge=1)
-    reader_rate: float = Field(0.004, gt=0)
-    detector_rate: float = Field(0.07, gt=0)
-    detector_penalty: float = Field(0.06, ge=0)
+    members: int = Field(ge=2, le=20)
+    readers: int = Field(ge=1, le=32)
+    epochs: int = Field(ge=1)
+    least_steps: int = Field(ge=1)
+    most_steps: int = Field(ge=1)
+    reader_rate: float = Field(gt=0)
+    detector_rate: float = Field(gt=0)
+    detector_penalty: float = Field(ge=0)
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ def train_attention(
     tokens: Tokens,
     labels: Tensor,
     classes: int,
-    blind: Tensor,
+    folds: Tensor,
     settings: AttentionSettings,
     seed: int,
 ) -> dict[str, Tensor]:
-    """The heads' state. `blind` gives, for each scan, the member that must not learn from it."""
+    """The heads' state. `folds` gives, for each scan, the member that must not learn from it."""
     random, device = torch.Generator().manual_seed(seed), tokens.hardware.device
     mean, deviation, whitening = _whiten(tokens.sample(WHITENING_SAMPLE, random))
     members, readers, width = settings.members, settings.readers, len(mean)
@@ -90,7 +90,7 @@ def train_attention(
         weight_decay=0.0,
         fused=True,
     )
-    weights = balanced_weights(labels) * (1 - one_hot(blind, members).T) * members / (members - 1)
+    weights = balanced_weights(labels) * (1 - one_hot(folds, members).T) * members / (members - 1)
     steps = list(islice(_steps(tokens, settings, random), settings.most_steps))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(steps))
     for rows in steps:
@@ -114,15 +114,15 @@ def train_attention(
 
 
 def apply_attention(
-    state: Mapping[str, Tensor], tokens: Tensor, blind: Tensor | None = None
+    state: Mapping[str, Tensor], tokens: Tensor, folds: Tensor | None = None
 ) -> Attended:
-    """Describe scans, (scans, views, rows, columns, channels), by each one's `blind` member.
+    """Describe scans, (scans, views, rows, columns, channels), by each one's `folds` member.
 
     New scans have none, and get the mean of all members.
     """
     members, classes, _ = state["biases"].shape
     flat = ((tokens - state["mean"]) / state["deviation"]).flatten(1, 3)
-    share = one_hot(blind, members) if blind is not None else flat.new_ones(1, members) / members
+    share = one_hot(folds, members) if folds is not None else flat.new_ones(1, members) / members
     scores = (state["heads"].flatten(0, 1) @ flat.transpose(1, 2)).unflatten(1, (members, -1))
     attention = (scores.softmax(-1) * share[:, :, None, None]).sum(1)
     odds = scores[:, :, -classes:].logsumexp(-1) + state["biases"][:, :, 0]

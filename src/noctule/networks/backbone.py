@@ -1,7 +1,10 @@
 """A pretrained timm network that takes `Views` images as they are."""
 
 import math
+import threading
 from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import Hardware
-from noctule.networks.weights import ALEXNET, require_plain_name
+from noctule.networks.weights import ALEXNET, Weights, WeightsIdentity, require_plain_name
+
+_building = threading.Lock()
 
 
 class Backbone(nn.Module):
@@ -119,3 +124,30 @@ def _create(name: str, weights: Path | None, size: int) -> Any:
             f"{weights} does not hold the weights of {name} ({str(error)[:100]}). Fetch it again."
         ) from None
     return network
+
+
+@dataclass(frozen=True)
+class FrozenBackbone:
+    """Names a network exactly. It is light to pass to another process, which builds its own."""
+
+    identity: WeightsIdentity
+    size: int
+    hardware: Hardware
+
+    @property
+    def key(self) -> str:
+        """Everything that shapes its output."""
+        kind = f"{self.hardware.device.type} {self.hardware.dtype}"
+        return f"{self.identity.name} {self.identity.sha256} {self.size} {kind}"
+
+    def get(self) -> Backbone:
+        """The network."""
+        with _building:
+            return _build(self)
+
+
+@lru_cache(maxsize=3)
+def _build(frozen: FrozenBackbone) -> Backbone:
+    name = frozen.identity.name
+    path, _ = Weights({name: frozen.identity}).find(name)
+    return Backbone(name, path, frozen.size).frozen_for(frozen.hardware)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from noctule.foundation.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from noctule.recipes.recipe import Recipe
+    from noctule.recipes.base import Recipe
 
 Changes = Mapping[str, Any] | Iterable[str]
 """Settings by dotted key: `{"view.size": 280}` or `["view.size=280"]`."""

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from noctule.cohort.case import Layout
 from noctule.cohort.listing import Listing, list_inputs
-from noctule.foundation.aliases import PathLike
-from noctule.foundation.bundle import CHECKSUM, Bundle
+from noctule.foundation.checkpoint import CHECKSUM, Checkpoint
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
+from noctule.foundation.types import PathLike, Row
 from noctule.foundation.version import VERSION
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights, WeightsIdentity
+from noctule.options import Layout
+from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import build_recipe
-from noctule.recipes.recipe import Recipe
 from noctule.runs.folder import MODEL_FILE, UNFINISHED
 from noctule.studies.kinds import make_predictor
-from noctule.studies.study import Row
 
 FORMAT_VERSION = 2
 
@@ -35,12 +34,12 @@ class Model:
 
     recipe: Recipe
     backbones: Sequence[WeightsIdentity]
-    learnt: Bundle
+    learnt: Checkpoint
 
     @property
     def classes(self) -> list[str]:
         """The class names; empty for a lesion finder."""
-        return list(self.learnt.facts.get("classes", []))
+        return list(self.learnt.metadata.get("classes", []))
 
     def __repr__(self) -> str:
         return f"Model(recipe={self.recipe.recipe!r}, classes={self.classes})"
@@ -49,12 +48,12 @@ class Model:
         """The rows that `noctule.predict` would write to predictions.csv; nothing is written."""
         runtime = self.runtime(device)
         predictor = make_predictor(self.recipe, self.learnt, runtime, {})
-        answers = predictor.answers(self.list_inputs(inputs, {}).cases, runtime)
+        answers = predictor.answers(self.list_inputs(inputs, Layout()).cases, runtime)
         return [row for answer in answers for row in answer.tables["predictions.csv"]]
 
     def list_inputs(self, inputs: Sequence[PathLike], layout: Layout) -> Listing:
         """The scans at these files, folders and sheets, with DICOM grouped as this model needs."""
-        volumes = self.learnt.facts.get("dimensions") != 2
+        volumes = self.learnt.metadata.get("dimensions") != 2
         return list_inputs([Path(each).expanduser() for each in inputs], layout, volumes=volumes)
 
     def runtime(
@@ -73,9 +72,9 @@ class Model:
             "noctule_version": VERSION,
             "recipe": self.recipe.model_dump(mode="json"),
             "backbones": [vars(identity) for identity in self.backbones],
-            "learnt": self.learnt.facts,
+            "learnt": self.learnt.metadata,
         }
-        Bundle(self.learnt.arrays, facts).save(Path(path))
+        Checkpoint(self.learnt.state, facts).save(Path(path))
 
 
 def load(path: PathLike | Model) -> Model:
@@ -93,8 +92,8 @@ def load(path: PathLike | Model) -> Model:
             f"There is no model at {file}. Give the folder that `noctule train` finished."
         )
     try:
-        bundle = Bundle.read(file)
-        facts = bundle.facts
+        bundle = Checkpoint.read(file)
+        facts = bundle.metadata
         if facts["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{file} has format {facts['format_version']}, from Noctule "
@@ -105,7 +104,7 @@ def load(path: PathLike | Model) -> Model:
             bundle.verified()
         backbones = [WeightsIdentity(**identity) for identity in facts["backbones"]]
         return Model(
-            build_recipe(facts["recipe"]), backbones, Bundle(bundle.arrays, facts["learnt"])
+            build_recipe(facts["recipe"]), backbones, Checkpoint(bundle.state, facts["learnt"])
         )
     except InputError:
         raise

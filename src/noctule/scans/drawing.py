@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.scans.views import resize
 
 HEAT = np.array([[120, 28, 109], [237, 105, 37], [252, 255, 164]])  # from faint to strong

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.scans.scan import Scan
 
 Plane = Literal["axial", "coronal", "sagittal"]

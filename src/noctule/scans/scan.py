@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError, unknown
+from noctule.foundation.types import Array
 
 MOST_PIXELS = 80_000_000
 MOST_VOXELS = 600_000_000

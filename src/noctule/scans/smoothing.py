@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 
 @lru_cache(maxsize=64)

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, field_validator
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.settings import Settings
+from noctule.foundation.types import Array
 from noctule.scans.orientation import Plane, upright
 from noctule.scans.scan import Scan
 

@@ -1,12 +1,15 @@
 """The bat algorithm (Yang 2010). Equation numbers are those of Zhu et al. 2023."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.search.optimizer import Optimizer
+
+CUBIC_LIMIT = 2 / 3**0.5  # the cubic map diverges beyond it
 
 
 @dataclass(eq=False)
@@ -54,3 +57,35 @@ class Bat(Optimizer):
         if walks := np.count_nonzero(self.walking):
             success = np.count_nonzero(costs[self.walking] < self.best_cost) / walks
             self.reach = min(self.reach * math.exp(success - 0.2), 1 / self.loudnesses.max())
+
+
+def gauss_map(unit: Array) -> Array:
+    """Eq. 16, less its long-run mean so that the bats do not drift upward."""
+    inverse = 1 / np.maximum(unit, 2.0**-30)  # a whole number at 0, which Eq. 16 maps to 0
+    return np.asarray(inverse - np.floor(inverse) - float(1 / np.log(2) - 1))
+
+
+def logistic_map(unit: Array) -> Array:
+    """Eq. 17 with r = 4, less its long-run mean."""
+    return np.asarray(4 * unit * (1 - unit) - 0.5)
+
+
+def cubic_map(unit: Array) -> Array:
+    """Eq. 18 on its own domain, and back in widths of the unit cube."""
+    value = (2 * unit - 1) * CUBIC_LIMIT
+    return np.asarray(3 * value * (1 - value * value) / (2 * CUBIC_LIMIT))
+
+
+@dataclass(eq=False)
+class ChaoticBat(Bat):
+    """The bat algorithm with Eq. 20 for its flight."""
+
+    chaotic_map: Callable[[Array], Array] = gauss_map
+    chaos_weight: float = 0.3
+
+    def fly(self) -> Array:
+        flown = super().fly()
+        # Bats that walk this generation never use their flight.
+        flying = ~self.walking
+        flown[flying] += self.chaos_weight * self.chaotic_map(self.positions[flying])
+        return flown

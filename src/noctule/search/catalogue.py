@@ -8,16 +8,12 @@ from typing import Any
 import numpy as np
 
 from noctule.foundation.errors import unknown
-from noctule.search.ant_colony import AntColony
-from noctule.search.bat import Bat
+from noctule.search.baselines import AntColony, Genetic, ParticleSwarm, RandomSearch
+from noctule.search.bat import Bat, ChaoticBat, cubic_map, gauss_map, logistic_map
 from noctule.search.biogeography import Biogeography
-from noctule.search.chaotic_bat import ChaoticBat, cubic_map, gauss_map, logistic_map
 from noctule.search.differential import DifferentialEvolution
 from noctule.search.frog_leaping import FrogLeaping
-from noctule.search.genetic import Genetic
 from noctule.search.optimizer import Optimizer
-from noctule.search.particle_swarm import ParticleSwarm
-from noctule.search.random_search import RandomSearch
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "bat": Bat,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.search.optimizer import Optimizer
 
 

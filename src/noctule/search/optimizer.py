@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 
 SMALLEST_POPULATION = 4
 

@@ -6,20 +6,20 @@ from inspect import signature
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
-from noctule.evaluation.folds import plan_folds
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle
+from noctule.foundation.checkpoint import Checkpoint
 from noctule.foundation.errors import InputError, listing
+from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
-from noctule.recipes.labels.recipe import LabelRecipe
-from noctule.recipes.masks.recipe import MaskRecipe
-from noctule.recipes.recipe import Recipe
+from noctule.recipes.base import Recipe
+from noctule.recipes.classifiers.base import ClassifierRecipe
+from noctule.recipes.finders.base import FinderRecipe
 from noctule.studies.labels.prediction import ClassPredictor, find_class
 from noctule.studies.labels.study import ClassificationStudy
 from noctule.studies.masks.marks import are_dark, are_small, lesion_strata
 from noctule.studies.masks.prediction import LesionPredictor, require_dimensions
 from noctule.studies.masks.study import LesionStudy
 from noctule.studies.study import Predictor, Study
+from noctule.validation.folds import plan_folds
 
 
 def make_study(
@@ -27,20 +27,20 @@ def make_study(
     cohort: Cohort,
     runtime: Runtime,
     positive: str | None,
-    model: Bundle | None = None,
+    model: Checkpoint | None = None,
 ) -> Study:
     """A study that trains the recipe, or that evaluates `model`."""
-    if isinstance(recipe, MaskRecipe):
+    if isinstance(recipe, FinderRecipe):
         return _lesion_study(recipe, cohort, runtime, positive, model)
-    assert isinstance(recipe, LabelRecipe)
-    if unlabelled := [case.path for case in cohort.cases if not case.label]:
+    assert isinstance(recipe, ClassifierRecipe)
+    if unlabelled := [case.path for case in cohort.cases if not case.target.label]:
         raise listing(
             f"The recipe {recipe.recipe!r} is a classifier. These scans have no label:",
             unlabelled[:10],
         )
     dimensions = Counter(len(profile.shape) for profile in cohort.profiles).most_common(1)[0][0]
     facts: Mapping[str, Any] = (
-        model.facts if model else {"classes": cohort.classes, "dimensions": dimensions}
+        model.metadata if model else {"classes": cohort.classes, "dimensions": dimensions}
     )
     positive = find_class(positive, facts["classes"]) or facts.get("positive")
     return ClassificationStudy(
@@ -49,10 +49,10 @@ def make_study(
 
 
 def make_predictor(
-    recipe: Recipe, model: Bundle, runtime: Runtime, options: Mapping[str, Any]
+    recipe: Recipe, model: Checkpoint, runtime: Runtime, options: Mapping[str, Any]
 ) -> Predictor:
     """`options` are those of `predict` that shape the answers; None and False mean "not given"."""
-    kind: Any = LesionPredictor if isinstance(recipe, MaskRecipe) else ClassPredictor
+    kind: Any = LesionPredictor if isinstance(recipe, FinderRecipe) else ClassPredictor
     given = {
         name: value for name, value in options.items() if value is not None and value is not False
     }
@@ -68,7 +68,7 @@ def choose_recipe(
     cohort: Cohort, design: Mapping[str, Any]
 ) -> tuple[str, dict[str, str], list[str]]:
     """The recipe when the user names none, its changed settings, and what to tell them."""
-    if not any(case.mask for case in cohort.cases):
+    if not any(case.target.mask for case in cohort.cases):
         return "default", {}, []
     if cohort.classes:
         raise InputError(
@@ -104,9 +104,13 @@ def _suited(cohort: Cohort, rows: Array) -> tuple[str, str]:
 
 
 def _lesion_study(
-    recipe: MaskRecipe, cohort: Cohort, runtime: Runtime, positive: str | None, model: Bundle | None
+    recipe: FinderRecipe,
+    cohort: Cohort,
+    runtime: Runtime,
+    positive: str | None,
+    model: Checkpoint | None,
 ) -> LesionStudy:
-    if unmarked := [case.path for case in cohort.cases if not case.mask]:
+    if unmarked := [case.path for case in cohort.cases if not case.target.mask]:
         raise listing(
             f"The recipe {recipe.recipe!r} finds lesions. These scans have no mask:", unmarked[:10]
         )
@@ -114,11 +118,11 @@ def _lesion_study(
         raise InputError("--positive names a class, and a lesion finder has none. Leave it out.")
     pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
     unsized = [case.path for case, profile in pairs if not profile.spacing]
-    in_pixels = model.facts["in_pixels"] if model else len(unsized) == len(pairs)
+    in_pixels = model.metadata["in_pixels"] if model else len(unsized) == len(pairs)
     if unsized and not in_pixels:
         raise listing(
             "Lesions are judged in mm. Give these scans' pixel size in a column pixel_mm:", unsized
         )
     for case, profile in pairs if model else ():
-        require_dimensions(case, len(profile.shape), model.facts["trained_on"] if model else ())
+        require_dimensions(case, len(profile.shape), model.metadata["trained_on"] if model else ())
     return LesionStudy(recipe, cohort, runtime, in_pixels)

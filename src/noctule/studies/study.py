@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +13,16 @@ from torch import Tensor
 from noctule.cohort.case import Case, heading_key, one_spelling
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.patients.columns import is_identifier
-from noctule.evaluation.folds import FINAL, Fold
-from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
 from noctule.features.store import FeatureStore
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle
+from noctule.foundation.checkpoint import Checkpoint
 from noctule.foundation.progress import Progress
+from noctule.foundation.types import Array, Item, Row
 from noctule.networks.runtime import Runtime
 from noctule.scans.reading import UnreadableError
+from noctule.studies.loop import Report
+from noctule.validation.folds import FINAL, Fold
 
-Item = TypeVar("Item")
-Row = dict[str, Any]
 MOST_SUBGROUPS = 12
 
 
@@ -56,7 +54,7 @@ class Outcome:
     metrics: dict[str, Any]
     tables: Mapping[str, list[Row]]
     columns: Mapping[str, list[str]]
-    learnt: Bundle
+    learnt: Checkpoint
     evidence: Any
     headline: Headline
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -89,15 +87,15 @@ class Study(ABC):
         """Compute each scan's label-free features."""
 
     @abstractmethod
-    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
+    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Checkpoint:
         """Learn from `fold.train`, and predict `fold.held`. The final fold keeps its `model`."""
 
     @abstractmethod
-    def apply(self, model: Bundle, rows: Array) -> Bundle:
+    def apply(self, model: Checkpoint, rows: Array) -> Checkpoint:
         """Predict these rows with a saved model, in the form that `fit` returns."""
 
     @abstractmethod
-    def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
+    def conclude(self, plan: Sequence[Fold], results: Sequence[Checkpoint], seed: int) -> Outcome:
         """Metrics and tables of the held-out rows."""
 
     def patients(self, fold: Fold) -> Tensor:
@@ -146,8 +144,8 @@ def required(results: Iterator[Item | UnreadableError]) -> Iterator[Item]:
 
 
 def sections(
-    plan: Sequence[Fold], results: Sequence[Bundle]
-) -> dict[str, list[tuple[Fold, Bundle]]]:
+    plan: Sequence[Fold], results: Sequence[Checkpoint]
+) -> dict[str, list[tuple[Fold, Checkpoint]]]:
     """The folds that scored something, as `cross_validation` and `test`."""
     scored = [(fold, result) for fold, result in zip(plan, results, strict=True) if len(fold.held)]
     found = {

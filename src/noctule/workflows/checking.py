@@ -1,15 +1,15 @@
 """`check`: audit a data set without training."""
 
-from typing import Unpack
+from typing import Any
 
 from noctule.cohort.audit import Audit, audit_cohort
-from noctule.cohort.case import Layout
 from noctule.cohort.cohort import load_cohort
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import PathLike
+from noctule.options import Layout
 
 
-def check(data: PathLike, *, progress: Progress = silent, **layout: Unpack[Layout]) -> Audit:
+def check(data: PathLike, *, progress: Progress = silent, **layout: Any) -> Audit:
     """Count what `data` holds, and find unreadable files, copies and shortcuts.
 
     Args:
@@ -17,4 +17,4 @@ def check(data: PathLike, *, progress: Progress = silent, **layout: Unpack[Layou
         layout: `path_column`, `label_column`, `mask_column`, `patient_column`, `split_column`,
             `patient_pattern` and a sheet's `encoding`, where the data departs from the usual.
     """
-    return audit_cohort(load_cohort(data, layout, progress))
+    return audit_cohort(load_cohort(data, Layout(**layout), progress))

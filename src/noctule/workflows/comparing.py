@@ -5,22 +5,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from noctule.cohort.case import Layout
 from noctule.cohort.cohort import load_usable_cohort
-from noctule.estimators.searching import Search
-from noctule.evaluation.differences import paired_difference
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError
-from noctule.foundation.gpus import explaining_gpu_memory
+from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import PathLike
+from noctule.options import Layout
+from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import Changes, load_recipe
-from noctule.recipes.labels.recipe import LabelRecipe
-from noctule.recipes.recipe import Recipe
+from noctule.recipes.classifiers.base import ClassifierRecipe
 from noctule.runs.folder import OutputFolder
+from noctule.search.searcher import SearchSettings
 from noctule.studies.study import Headline
+from noctule.validation.bootstrap import paired_difference
 from noctule.workflows.experiment import Experiment
 from noctule.workflows.options import Design
 from noctule.workflows.results import Result, write_report
@@ -56,7 +56,7 @@ def compare(
     overwrite: bool = False,
     title: str | None = None,
     progress: Progress = silent,
-    **layout: Unpack[Layout],
+    **layout: Any,
 ) -> Result:
     """Run each recipe as `train` would, in a subfolder of `out`, and test it against the first.
 
@@ -74,14 +74,14 @@ def compare(
     entries = list(_entries(named, set, controls))
     if len(entries) < 2 or len({entry.name for entry in entries}) < len(entries):
         raise InputError("Give two or more different recipes, or one that searches and --controls.")
-    if len({isinstance(entry.recipe, LabelRecipe) for entry in entries}) > 1:
+    if len({isinstance(entry.recipe, ClassifierRecipe) for entry in entries}) > 1:
         raise InputError(
             "Classifiers and lesion finders cannot be compared. Give recipes of one kind."
         )
     options = {"out": out, "recipe": named, "controls": controls or None, "set": set, **layout}
     about = {**design.about("compare", data, title, **options), "notices": []}
     with connect(scheduler) as cluster:
-        cohort = load_usable_cohort(data, layout, progress)
+        cohort = load_usable_cohort(data, Layout(**layout), progress)
         experiments = [
             Experiment(entry.recipe, cohort, design, device, cluster) for entry in entries
         ]
@@ -124,7 +124,7 @@ def _entries(named: Sequence[str], changes: Changes, controls: bool) -> Iterator
         searches = [
             key
             for key, value in recipe
-            if isinstance(value, Search) and value.optimizer not in CONTROLS
+            if isinstance(value, SearchSettings) and value.optimizer not in CONTROLS
         ]
         for optimizer, title in CONTROLS.items() if controls and searches else ():
             control = load_variant(

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from noctule.cohort.phantoms import write_phantoms
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import PathLike
 from noctule.runs.folder import OutputFolder
 from noctule.workflows.results import Result
 from noctule.workflows.training import train

@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
-from noctule.cohort.case import Layout
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import finds_moved_copies, recognise
-from noctule.evaluation.folds import FINAL, Fold
 from noctule.features.cache import open_cache
 from noctule.features.store import open_store
-from noctule.foundation.aliases import Array, PathLike
-from noctule.foundation.bundle import part
+from noctule.foundation.checkpoint import unnest
 from noctule.foundation.errors import InputError, count, in_a_list
-from noctule.foundation.gpus import explaining_gpu_memory
+from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import Array, PathLike
+from noctule.options import Layout
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import Model, load
 from noctule.studies.kinds import make_study
 from noctule.studies.labels.prediction import find_class
+from noctule.validation.folds import FINAL, Fold
 from noctule.workflows.options import command_line, title_of
 from noctule.workflows.results import Result, provenance, write_outcome, write_report
 
@@ -37,7 +37,7 @@ def evaluate(
     device: str = "auto",
     overwrite: bool = False,
     progress: Progress = silent,
-    **layout: Unpack[Layout],
+    **layout: Any,
 ) -> Result:
     """Score the scans of `data` that the model has not seen, beside its cross-validated result.
 
@@ -48,13 +48,13 @@ def evaluate(
     folder = OutputFolder(Path(out).expanduser(), "evaluate", overwrite)
     loaded = load(model)
     folder.require_free()
-    cohort = load_usable_cohort(data, layout, progress)
+    cohort = load_usable_cohort(data, Layout(**layout), progress)
     if loaded.classes:
         spelling = {name: find_class(name, loaded.classes) for name in cohort.classes}
         cohort = replace(
-            cohort, cases=[replace(c, label=spelling.get(c.label) or "") for c in cohort.cases]
+            cohort, cases=[c.with_label(spelling.get(c.target.label) or "") for c in cohort.cases]
         )
-    fingerprints = {name: a.numpy() for name, a in part(loaded.learnt.arrays, "seen").items()}
+    fingerprints = {name: a.numpy() for name, a in unnest(loaded.learnt.state, "seen").items()}
     seen = _seen(fingerprints, cohort, same_patients)
     runtime = loaded.runtime(device)
     study = make_study(loaded.recipe, cohort, runtime, positive, loaded.learnt)
@@ -86,7 +86,7 @@ def evaluate(
             "notices": notices,
             "recipe": loaded.recipe.recipe,
             **{"external" if k == "test" else k: value for k, value in outcome.metrics.items()},
-            "cross_validation": loaded.learnt.facts["cross_validation"],
+            "cross_validation": loaded.learnt.metadata["cross_validation"],
             "left_out": [cohort.cases[row].path for row in fold.train],
             "options": {"seed": 0},
             "citations": loaded.recipe.citations,

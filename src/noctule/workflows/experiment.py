@@ -12,24 +12,25 @@ import torch
 
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.copies.fingerprints import fingerprint
-from noctule.evaluation.folds import Fold, plan_folds
-from noctule.evaluation.loop import run_folds
 from noctule.features.cache import open_cache
 from noctule.features.store import open_store
-from noctule.foundation.bundle import Bundle, nest, part
+from noctule.foundation.checkpoint import Checkpoint, nest, unnest
 from noctule.foundation.checksums import code_checksum
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.progress import Progress
+from noctule.foundation.types import Row
 from noctule.foundation.writing import write_whole
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
-from noctule.recipes.recipe import Recipe
+from noctule.recipes.base import Recipe
 from noctule.runs.folder import MODEL_FILE
 from noctule.runs.model import Model
 from noctule.studies.kinds import make_study
-from noctule.studies.study import Outcome, Row
+from noctule.studies.loop import run_folds
+from noctule.studies.study import Outcome
+from noctule.validation.folds import Fold, plan_folds
 from noctule.workflows.options import Design
 from noctule.workflows.remote import reachable
 from noctule.workflows.results import provenance, write_outcome, write_report
@@ -66,7 +67,10 @@ class Experiment:
 
     def identity(self) -> str:
         """A digest of everything that shapes a fold's result."""
-        labels, groups = [case.label for case in self.cohort.cases], self.cohort.groups.tolist()
+        labels, groups = (
+            [case.target.label for case in self.cohort.cases],
+            self.cohort.groups.tolist(),
+        )
         scans = [(p.digest, p.affine, p.spacing, p.marks, p.tags) for p in self.cohort.profiles]
         folds = [(fold.train.tolist(), fold.held.tolist(), fold.seed) for fold in self.plan]
         facts = (code_checksum(), self.recipe, self.runtime.local, labels, groups, scans, folds)
@@ -99,7 +103,7 @@ class Experiment:
         write_report(folder, metrics, self.cohort, outcome.evidence)
         return Finished(metrics, predictions, outcome)
 
-    def _fit(self, work: Path, progress: Progress) -> list[Bundle]:
+    def _fit(self, work: Path, progress: Progress) -> list[Checkpoint]:
         study, workers = copy(self.study), self.study.workers()
         # Timed on one core, as a fold runs.
         (expected,) = self.runtime.hardware.map(study.expected_seconds, self.plan[:1])
@@ -115,7 +119,7 @@ class Experiment:
             self.plan, study.fit, *folders, spread, progress, remote=remote, workers=workers
         )
 
-    def _model(self, final: Bundle, outcome: Outcome) -> Model:
+    def _model(self, final: Checkpoint, outcome: Outcome) -> Model:
         seen = {
             name: torch.from_numpy(a)
             for name, a in fingerprint(self.cohort, self.plan[0].train).items()
@@ -123,13 +127,13 @@ class Experiment:
         estimate = {
             k: v for k, v in outcome.metrics["cross_validation"].items() if k not in PRIVATE
         }
-        learnt = Bundle(
-            {**part(final.arrays, "model"), **outcome.learnt.arrays, **nest(seen=seen)},
-            {**outcome.learnt.facts, "cross_validation": estimate},
+        learnt = Checkpoint(
+            {**unnest(final.state, "model"), **outcome.learnt.state, **nest(seen=seen)},
+            {**outcome.learnt.metadata, "cross_validation": estimate},
         )
         return Model(self.recipe, list(self.runtime.weights.pinned.values()), learnt)
 
 
-def _notes(fold: Fold, result: Bundle) -> Row:
-    notes = {name: value for name, value in result.facts.items() if name != "held"}
+def _notes(fold: Fold, result: Checkpoint) -> Row:
+    notes = {name: value for name, value in result.metadata.items() if name != "held"}
     return {"repeat": fold.repeat, "fold": fold.name, **notes}

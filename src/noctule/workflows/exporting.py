@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from noctule.exporting.onnx_file import to_onnx
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import PathLike
 from noctule.foundation.writing import write_whole
 from noctule.runs.model import Model, load
 

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import Field
 
 from noctule.cohort.audit import DEFAULT_FOLDS
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.settings import Settings
+from noctule.foundation.types import PathLike
 
 
 class Design(Settings):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noctule.foundation.errors import in_a_list
-from noctule.report.blocks import Page, Table
-from noctule.report.html import render_summary
-from noctule.studies.study import Row
+from noctule.foundation.types import Row
+from noctule.reporting.blocks import Page, Table
+from noctule.reporting.html import render_summary
 
 SHOWN_ROWS = 20
 

@@ -6,21 +6,22 @@ from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike as OsPathLike
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from noctule.cohort.case import Case, Layout
+from noctule.cohort.case import Case
 from noctule.cohort.listing import Listing
 from noctule.exporting.dicom_seg import require_highdicom, to_dicom_seg
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError, briefly, count, in_a_list
-from noctule.foundation.gpus import explaining_gpu_memory
+from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent, tracked
+from noctule.foundation.types import PathLike, Row
 from noctule.foundation.writing import csv_line, write_whole
+from noctule.options import Layout
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import Model, load
 from noctule.studies.kinds import make_predictor
-from noctule.studies.study import Answer, Row
+from noctule.studies.study import Answer
 from noctule.workflows.predicted import Predicted
 from noctule.workflows.remote import reachable
 from noctule.workflows.results import csv_lines, narrowed
@@ -42,7 +43,7 @@ def predict(
     scheduler: str | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-    **layout: Unpack[Layout],
+    **layout: Any,
 ) -> Predicted:
     """Write predictions.csv, and for a lesion finder its masks and lesions.csv, to `out`.
 
@@ -62,7 +63,7 @@ def predict(
     model = load(model)
     folder.require_free()
     inputs = [inputs] if isinstance(inputs, str | OsPathLike) else list(inputs)
-    listed = model.list_inputs(inputs, layout)
+    listed = model.list_inputs(inputs, Layout(**layout))
     if pixel_mm is not None and not 0 < pixel_mm < math.inf:
         raise InputError(f"--pixel-mm is {pixel_mm}; give a size above 0, such as 0.5.")
     cases = [replace(case, pixel_mm=case.pixel_mm or pixel_mm) for case in listed.cases]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from noctule.cohort.case import Case
+from noctule.cohort.case import IMAGE, Case
 from noctule.foundation.cluster import Cluster
 
 
@@ -21,4 +21,8 @@ def _anchored(case: Case) -> Case:
     moved = replace(
         source, path=source.path.absolute(), slices=tuple(s.absolute() for s in source.slices)
     )
-    return replace(case, source=moved, mask=case.mask and case.mask.absolute())
+    return replace(
+        case,
+        inputs={IMAGE: moved},
+        target=replace(case.target, mask=case.target.mask and case.target.mask.absolute()),
+    )

@@ -12,12 +12,13 @@ from typing import Any
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.cohort import Cohort
 from noctule.foundation.hardware import Hardware
+from noctule.foundation.types import Row
 from noctule.foundation.version import VERSION
 from noctule.foundation.writing import csv_line, write_whole
-from noctule.report.html import render_page, render_summary
-from noctule.report.pages import full_page, summary_page
+from noctule.reporting.html import render_page, render_summary
+from noctule.reporting.pages import full_page, summary_page
 from noctule.runs.model import FORMAT_VERSION
-from noctule.studies.study import Outcome, Row
+from noctule.studies.study import Outcome
 
 
 @dataclass(frozen=True, eq=False)

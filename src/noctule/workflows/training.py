@@ -1,14 +1,14 @@
 """`train`: from labelled scans to a validated model and its report."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from noctule.cohort.case import Layout
 from noctule.cohort.cohort import load_usable_cohort
-from noctule.foundation.aliases import PathLike
 from noctule.foundation.cluster import connect
-from noctule.foundation.gpus import explaining_gpu_memory
+from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import PathLike
+from noctule.options import Layout
 from noctule.recipes.catalogue import Changes, load_recipe
 from noctule.runs.folder import OutputFolder
 from noctule.studies.kinds import choose_recipe
@@ -34,7 +34,7 @@ def train(
     overwrite: bool = False,
     title: str | None = None,
     progress: Progress = silent,
-    **layout: Unpack[Layout],
+    **layout: Any,
 ) -> Result:
     """Cross-validate a recipe by patient, fit it on everything, and write the run to `out`.
 
@@ -64,7 +64,7 @@ def train(
     chosen = None if recipe is None else load_recipe(recipe, set)
     notices: list[str] = []
     with connect(scheduler) as cluster:
-        cohort = load_usable_cohort(data, layout, progress)
+        cohort = load_usable_cohort(data, Layout(**layout), progress)
         if chosen is None:
             name, settings, notices = choose_recipe(cohort, design.folding)
             chosen = load_recipe(name, settings, set)

@@ -12,7 +12,7 @@ from noctule.cohort.copies.search import find_known
 from noctule.cohort.copies.signatures import PROBES, Signature
 from noctule.cohort.patients.clues import is_placeholder
 from noctule.cohort.profiles import THUMBNAIL, Profile
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 FREQUENCIES = np.arange(3, 23)
 BASIS = np.cos(np.pi * np.outer(FREQUENCIES, np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import fft, ndimage
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 SIDE = 112  # pixels of the square in which a picture is examined
 MOST = 96  # landmarks for each shape in which a picture is examined

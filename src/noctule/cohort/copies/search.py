@@ -8,7 +8,7 @@ import numpy as np
 from noctule.cohort.copies.signatures import Miniature, Signature, agreement
 from noctule.cohort.linking import Link, Sets, equal_pairs
 from noctule.cohort.profiles import Profile
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 # Measured agreement: different people stay under 0.78, and strongly altered copies above 0.85.
 SAME_PICTURE = 0.8

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 
 from noctule.cohort.copies.landmarks import SIDE, Landmarks, align, find_landmarks
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 PROBE_PIXELS = 2.2
 FLAT = 0.5  # grey levels: a weaker bend may be rounding

@@ -59,7 +59,7 @@ def person_folders(cases: Sequence[Case]) -> tuple[list[list[str]], bool]:
     Folders that say when, what or where are set aside, and so is a level whose few names recur in
     many of the folders above. What is left is the person.
     """
-    labels = [case.label for case in cases]
+    labels = [case.target.label for case in cases]
     paths = _without_visits([_unexplained(case) for case in cases])
     # One folder in each class, such as `yes` for the label 1, is no person.
     levels = [
@@ -86,7 +86,7 @@ def person_folders(cases: Sequence[Case]) -> tuple[list[list[str]], bool]:
 def _unexplained(case: Case) -> list[str]:
     """The case's folders, without those that are known to stand for something else."""
     places = (cell for heading, cell in case.columns.items() if meaning_of(heading) == "place")
-    known = {*map(heading_key, (case.label, *places)), *SPLIT_NAMES, ""}
+    known = {*map(heading_key, (case.target.label, *places)), *SPLIT_NAMES, ""}
     return [n for n in case.folders if heading_key(n) not in known and not NO_PERSON.fullmatch(n)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from noctule.cohort.case import Case, Layout
+from noctule.cohort.case import Case
 from noctule.cohort.linking import Sets, equal_pairs
 from noctule.cohort.patients.clues import (
     Clue,
@@ -15,8 +15,9 @@ from noctule.cohort.patients.clues import (
     sheet_clue,
 )
 from noctule.cohort.patients.folders import FEWEST_PEOPLE, MOST_VISITS, person_folders
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import count, in_a_list
+from noctule.foundation.types import Array
+from noctule.options import Layout
 
 MOST_IDS = 3  # of one person on average, where ids already group scans; more means a site
 MOSTLY_SINGLE = 0.9  # values for each scan; a few repeats may be slips in a column of row numbers
@@ -100,10 +101,10 @@ class _Evidence:
         self, cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str
     ) -> None:
         """Weigh every clue, the surest first. The user's option switches off mere hints."""
-        if pattern := layout.get("patient_pattern"):
+        if pattern := layout.patient_pattern:
             self.accept(pattern_clue(cases, pattern))
         if any(case.patient for case in cases):
-            own = sheet_clue(cases, column, given=bool(layout.get("patient_column")))
+            own = sheet_clue(cases, column, given=bool(layout.patient_column))
             if pattern and own.kind is not Kind.GIVEN:
                 self.weigh(own)
             else:

@@ -16,5 +16,5 @@ def suggest_option(cases: Sequence[Case]) -> str:
         **{f"--patient-column {h!r}": [c.columns[h] for c in cases] for h in cases[0].columns},
         f"--patient-pattern '{NAME_STEM}'": [stem[1] if stem else "" for stem in stems],
     }
-    labels = [case.label for case in cases]
+    labels = [case.target.label for case in cases]
     return next((key for key, values in candidates.items() if may_be_people(values, labels)), "")

@@ -10,8 +10,8 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut, iter_pixels
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.dicom import jpeg_plugin
 from noctule.scans.dicom.headers import (
     frame_count,

@@ -10,8 +10,8 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.dicom.headers import frame_count, group, open_dataset, placement
 from noctule.scans.dicom.pixels import require_pixels
 from noctule.scans.dicom.stacking import SLACK, Placement

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.scan import LPS_TO_RAS
 
 ADVICE = "To use its slices as separate 2D images, list the files in a label sheet"

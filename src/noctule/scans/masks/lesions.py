@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 
 def number_lesions(mask: Array) -> tuple[Array, int]:

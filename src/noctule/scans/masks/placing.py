@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.scan import Scan
 

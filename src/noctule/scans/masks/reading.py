@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.dicom.stacking import gather_into_slabs, nearest_acquired
 from noctule.scans.formats import detect_format
 from noctule.scans.masks.placing import place

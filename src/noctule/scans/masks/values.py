@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import above_half_peak, box_around, number_lesions
 from noctule.scans.readers.pictures import border_of
 

@@ -4,7 +4,7 @@ import gzip
 
 import numpy as np
 
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 from noctule.scans.drawing import encode_picture
 from noctule.scans.scan import Form, Scan
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import SimpleITK
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.scan import (
     LPS_TO_RAS,
     UNKNOWN,

@@ -9,8 +9,8 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.formats import open_unzipped
 from noctule.scans.scan import Form, Request, Scan, long_axes_first, make_scan
 

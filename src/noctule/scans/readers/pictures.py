@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.scan import LUMA, Request, Scan, make_scan
 
 FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000"]

@@ -8,8 +8,8 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from noctule.foundation.aliases import Array
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 from noctule.scans.readers.pictures import as_shown, palette_labels
 from noctule.scans.scan import UNKNOWN, Request, Scan, millimetres_in
 

@@ -9,11 +9,11 @@ import torch
 
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
-from noctule.evaluation.classifier import Predictions
-from noctule.evaluation.folds import FINAL, Fold
-from noctule.evaluation.metrics import Scored, measure, summarise
-from noctule.foundation.aliases import Array
-from noctule.studies.study import Row, subgroups
+from noctule.foundation.types import Array, Row
+from noctule.studies.classifier import Predictions
+from noctule.studies.metrics import Scored, measure, summarise
+from noctule.studies.study import subgroups
+from noctule.validation.folds import FINAL, Fold
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 from noctule.cohort.case import Case, spelling_key
-from noctule.evaluation.classifier import Classifier, Predictions
-from noctule.features.extraction import Described, Extractor
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle
+from noctule.features.extraction import Described, FeatureLoader
+from noctule.foundation.checkpoint import Checkpoint
 from noctule.foundation.errors import InputError, unknown
+from noctule.foundation.types import Array, Row
 from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
-from noctule.recipes.labels.recipe import LabelRecipe
+from noctule.recipes.classifiers.base import ClassifierRecipe
 from noctule.scans.drawing import encode_picture, with_heat
 from noctule.scans.reading import reading_workers
 from noctule.scans.views import Views
-from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
+from noctule.studies.classifier import Classifier, Predictions
+from noctule.studies.study import Answer, Predictor, failure, identify, output_name
 
 
 class ClassPredictor(Predictor):
@@ -23,27 +23,27 @@ class ClassPredictor(Predictor):
 
     def __init__(
         self,
-        recipe: LabelRecipe,
-        model: Bundle,
+        recipe: ClassifierRecipe,
+        model: Checkpoint,
         runtime: Runtime,
         *,
         explain: bool = False,
         sensitivity: float | None = None,
         positive: str | None = None,
     ) -> None:
-        self.classes, dimensions = model.facts["classes"], model.facts["dimensions"]
-        self.positive = find_class(positive, self.classes) or model.facts["positive"]
+        self.classes, dimensions = model.metadata["classes"], model.metadata["dimensions"]
+        self.positive = find_class(positive, self.classes) or model.metadata["positive"]
         self.threshold = None if sensitivity is None else self._threshold(model, sensitivity)
         if explain and not recipe.explains:
             raise InputError(
                 f"The recipe {recipe.recipe!r} has no network, so it draws no heat maps."
             )
         self.explain = explain
-        self.extractor = Extractor(
-            recipe.view, recipe.describer(runtime), dimensions, runtime.hardware
+        self.extractor = FeatureLoader(
+            recipe.view, recipe.extractor(runtime), dimensions, runtime.hardware
         )
         self.classifier = Classifier(
-            recipe, model.arrays, runtime, explain=explain or dimensions == 3
+            recipe, model.state, runtime, explain=explain or dimensions == 3
         )
         columns = ["path", "patient", *prediction_columns(self.classes, dimensions), "unfamiliar"]
         if self.threshold is not None:
@@ -59,7 +59,7 @@ class ClassPredictor(Predictor):
             yield from answers
 
     def _answers(self, batch: Sequence[tuple[int, Case]]) -> list[Answer]:
-        results = self.extractor.extract_batch([case.source for _, case in batch])
+        results = self.extractor.load_batch([case.source for _, case in batch])
         readable = [each.features for each in results if isinstance(each, Described)]
         predictions = iter(self.classifier.predict(readable).each() if readable else ())
         return [
@@ -86,7 +86,7 @@ class ClassPredictor(Predictor):
             files[row["heat_map"]] = encode_picture(picture, "PNG")
         return Answer({"predictions.csv": [row]}, files)
 
-    def _threshold(self, model: Bundle, sensitivity: float) -> float:
+    def _threshold(self, model: Checkpoint, sensitivity: float) -> float:
         if not 0 < sensitivity < 1:
             raise InputError(
                 f"--sensitivity is {sensitivity}; give a share between 0 and 1, such as 0.95."
@@ -95,7 +95,7 @@ class ClassPredictor(Predictor):
             raise InputError(f"--sensitivity needs two classes; the model has {len(self.classes)}.")
         if self.positive is None:
             raise InputError(f"--sensitivity needs --positive: {' or '.join(self.classes)}.")
-        held_out = model.arrays[f"out_of_fold/{self.classes.index(self.positive)}"]
+        held_out = model.state[f"out_of_fold/{self.classes.index(self.positive)}"]
         # A new scan falls below the k-th lowest of n with a chance of k / (n + 1).
         rank = math.floor((1 - sensitivity) * (len(held_out) + 1) + 1e-9)
         if rank < 1:

@@ -8,32 +8,24 @@ import numpy as np
 import torch
 
 from noctule.cohort.cohort import Cohort
-from noctule.evaluation.classifier import Classifier, Predictions, fit_classifier
-from noctule.evaluation.folds import FINAL, Fold, require_enough_patients, require_every_class
-from noctule.evaluation.loop import Report
-from noctule.evaluation.metrics import measure
 from noctule.features.cache import FeatureCache
-from noctule.features.extraction import Described, Extractor
+from noctule.features.extraction import Described, FeatureLoader
 from noctule.features.store import FeatureStore
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle, nest, part
+from noctule.foundation.checkpoint import Checkpoint, nest, unnest
 from noctule.foundation.errors import InputError, listing
 from noctule.foundation.progress import Progress, tracked
+from noctule.foundation.types import Array, Row
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
-from noctule.recipes.labels.recipe import LabelRecipe
-from noctule.recipes.training import Training
+from noctule.recipes.base import Training
+from noctule.recipes.classifiers.base import ClassifierRecipe
+from noctule.studies.classifier import Classifier, Predictions, fit_classifier
 from noctule.studies.labels.held_out import HeldOut
 from noctule.studies.labels.prediction import prediction_cells, prediction_columns
-from noctule.studies.study import (
-    Headline,
-    Outcome,
-    Row,
-    Study,
-    identify,
-    required,
-    sections,
-)
+from noctule.studies.loop import Report
+from noctule.studies.metrics import measure
+from noctule.studies.study import Headline, Outcome, Study, identify, required, sections
+from noctule.validation.folds import FINAL, Fold, require_enough_patients, require_every_class
 
 MOST_SCANS = 20_000
 CALIBRATION = (
@@ -47,15 +39,15 @@ class ClassEvidence:
     """The leading section's predictions, and the means to show scans as the model saw them."""
 
     held: HeldOut
-    extractor: Extractor
-    recipe: LabelRecipe
+    extractor: FeatureLoader
+    recipe: ClassifierRecipe
 
 
 @dataclass(eq=False)
 class ClassificationStudy(Study):
     """`classes` are the cohort's when training, and the model's when evaluating."""
 
-    recipe: LabelRecipe
+    recipe: ClassifierRecipe
     cohort: Cohort
     runtime: Runtime
     classes: Sequence[str]
@@ -75,10 +67,12 @@ class ClassificationStudy(Study):
             raise listing(
                 f"A classifier takes 2D images or volumes, here {kind}. These are not:", odd
             )
-        self.labels = np.array([self.classes.index(case.label) for case in self.cohort.cases])
-        describer = self.recipe.describer(self.runtime)
-        self.extractor = Extractor(
-            self.recipe.view, describer, self.dimensions, self.runtime.hardware
+        self.labels = np.array(
+            [self.classes.index(case.target.label) for case in self.cohort.cases]
+        )
+        extractor = self.recipe.extractor(self.runtime)
+        self.extractor = FeatureLoader(
+            self.recipe.view, extractor, self.dimensions, self.runtime.hardware
         )
 
     def strata(self, folds: int | None) -> Array:
@@ -100,7 +94,7 @@ class ClassificationStudy(Study):
     def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         sources = [case.source for case in self.cohort.cases]
         extractor = replace(self.extractor, cache=cache, whole_batches=True)
-        results = required(extractor.extract(sources, self.runtime.map))
+        results = required(extractor.load(sources, self.runtime.map))
         self.described = [
             Described(store.keep(each.features), each.slices)
             for each in tracked(results, "Features", len(sources), progress)
@@ -119,21 +113,21 @@ class ClassificationStudy(Study):
             runtime=self.runtime,
         )
 
-    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
+    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Checkpoint:
         training = replace(self._training(fold), report=report, shelf=shelf)
         model = fit_classifier(self.recipe, training, final=fold.repeat == FINAL)
-        kept = nest(model=model.arrays) if fold.repeat == FINAL else {}
-        return Bundle({**kept, **self.apply(model, fold.held).arrays}, model.facts)
+        kept = nest(model=model.state) if fold.repeat == FINAL else {}
+        return Checkpoint({**kept, **self.apply(model, fold.held).state}, model.metadata)
 
-    def apply(self, model: Bundle, rows: Array) -> Bundle:
+    def apply(self, model: Checkpoint, rows: Array) -> Checkpoint:
         if not len(rows):
-            return Bundle({})
-        classifier = Classifier(self.recipe, model.arrays, self.runtime, explain=True)
-        return Bundle(
+            return Checkpoint({})
+        classifier = Classifier(self.recipe, model.state, self.runtime, explain=True)
+        return Checkpoint(
             nest(held=vars(classifier.predict([self.described[row].features for row in rows])))
         )
 
-    def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
+    def conclude(self, plan: Sequence[Fold], results: Sequence[Checkpoint], seed: int) -> Outcome:
         held = {name: self._held_out(folds) for name, folds in sections(plan, results).items()}
         facts = {"classes": list(self.classes), "positive": self.positive}
         methods = [self.recipe.view.summary(self.dimensions), self.recipe.summary(), CALIBRATION]
@@ -155,13 +149,13 @@ class ClassificationStudy(Study):
             metrics | {name: each.summary(seed) for name, each in held.items()},
             {"predictions.csv": [row for each in held.values() for row in self._rows(each)]},
             {"predictions.csv": columns},
-            Bundle(nest(out_of_fold=own), {**facts, "dimensions": self.dimensions}),
+            Checkpoint(nest(out_of_fold=own), {**facts, "dimensions": self.dimensions}),
             ClassEvidence(leading, self.extractor, self.recipe),
             Headline(key, "Balanced accuracy", scored.groups, lambda w: measure(scored, w)[key]),
         )
 
-    def _held_out(self, folds: Sequence[tuple[Fold, Bundle]]) -> HeldOut:
-        held = [(fold, Predictions(**part(result.arrays, "held"))) for fold, result in folds]
+    def _held_out(self, folds: Sequence[tuple[Fold, Checkpoint]]) -> HeldOut:
+        held = [(fold, Predictions(**unnest(result.state, "held"))) for fold, result in folds]
         return HeldOut(self.cohort, self.classes, self.labels, held)
 
     def _rows(self, held: HeldOut) -> list[Row]:
@@ -170,5 +164,9 @@ class ClassificationStudy(Study):
             for row, prediction in zip(fold.held, predictions.each(), strict=True):
                 case = self.cohort.cases[row]
                 cells = prediction_cells(prediction, self.classes, self.described[row].slices)
-                rows[fold.repeat, row] = {**identify(case, fold), "label": case.label, **cells}
+                rows[fold.repeat, row] = {
+                    **identify(case, fold),
+                    "label": case.target.label,
+                    **cells,
+                }
         return [rows[key] for key in sorted(rows)]

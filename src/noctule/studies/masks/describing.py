@@ -9,11 +9,11 @@ import torch
 from noctule.cohort.case import Case
 from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
-from noctule.features.describer import Features
-from noctule.foundation.bundle import nest, part
+from noctule.features.extraction import Features
+from noctule.foundation.checkpoint import nest, unnest
 from noctule.foundation.checksums import code_checksum
 from noctule.networks.runtime import Runtime
-from noctule.recipes.masks.recipe import MaskRecipe
+from noctule.recipes.finders.base import FinderRecipe
 from noctule.studies.masks.held_scan import open_marked
 
 
@@ -39,7 +39,7 @@ class MarkedFeatures:
 class MarkedDescriber:
     """Called with a case and its profile, here or on a cluster's worker."""
 
-    recipe: MaskRecipe
+    recipe: FinderRecipe
     runtime: Runtime
     in_pixels: bool
     cache: FeatureCache | None
@@ -52,22 +52,22 @@ class MarkedDescriber:
         scan = (case.split, profile.digest, profile.marks, profile.spacing, profile.affine)
         key = repr((code_checksum(), settings, self.runtime, self.in_pixels, scan))
         if kept := self.cache.load(entry := self.cache.entry(key)):
-            return MarkedFeatures(part(kept, "candidates"), part(kept, "targets"))
+            return MarkedFeatures(unnest(kept, "candidates"), unnest(kept, "targets"))
         features = self._describe(case)
         self.cache.store(entry, nest(candidates=features.candidates, targets=features.targets))
         return features
 
     def _describe(self, case: Case) -> MarkedFeatures:
-        _, frame, reference = open_marked(case, in_pixels=self.in_pixels)
-        candidates = self.recipe.describe(frame, self.runtime)
+        _, image, reference = open_marked(case, in_pixels=self.in_pixels)
+        candidates = self.recipe.describe(image, self.runtime)
         facts = {
             "matches": reference.match(candidates["points"].numpy()).astype(np.int32),
             "lesions": reference.count,
             "voxels": len(reference.voxels),
-            "spacing": frame.spacing,
-            "shape": frame.values.shape,
+            "spacing": image.spacing,
+            "shape": image.values.shape,
             "extra": case.split == "extra",
         }
-        examples = self.recipe.examples(frame, reference, candidates, self.runtime)
+        examples = self.recipe.examples(image, reference, candidates, self.runtime)
         tensors = {name: torch.tensor(value) for name, value in facts.items()}
         return MarkedFeatures(candidates, {**examples, **tensors})

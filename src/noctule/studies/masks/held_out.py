@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from noctule.cohort.cohort import Cohort
-from noctule.evaluation.folds import Fold
-from noctule.evaluation.lesion_metrics import ScoredScans
+from noctule.foundation.types import Row
+from noctule.studies.lesion_metrics import ScoredScans
 from noctule.studies.masks.held_scan import HeldScan
-from noctule.studies.study import Row, subgroups
+from noctule.studies.study import subgroups
+from noctule.validation.folds import Fold
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""One held-out scan of a lesion study: its findings beside its reference."""
+"""One held-out scan of a lesion study: its detections beside its reference."""
 
 from dataclasses import dataclass
 
@@ -6,35 +6,35 @@ import numpy as np
 import torch
 
 from noctule.cohort.case import Case
-from noctule.evaluation.folds import Fold
-from noctule.evaluation.lesion_metrics import ScanScore
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle
-from noctule.lesions.findings import Findings
-from noctule.lesions.frame import Frame
-from noctule.lesions.matching import Reference
+from noctule.features.lesions.image import NormalisedImage
+from noctule.foundation.checkpoint import Checkpoint
+from noctule.foundation.types import Array, Row
+from noctule.recipes.finders.detections import Detections
 from noctule.scans.masks.reading import read_mask
 from noctule.scans.scan import Scan
-from noctule.studies.masks.prediction import lesion_answer, open_frame
-from noctule.studies.study import Row, identify
+from noctule.studies.lesion_metrics import ScanScore
+from noctule.studies.masks.prediction import lesion_answer, open_image
+from noctule.studies.study import identify
+from noctule.validation.folds import Fold
+from noctule.validation.matching import Reference
 
 TRUTH_COLUMNS = ["true_count", "found", "false_positives", "dice"]
 
 
-def open_marked(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame, Reference]:
-    """A case's scan, its frame, and its lesions in that frame."""
-    assert case.mask is not None
-    scan, frame = open_frame(case, in_pixels=in_pixels)
+def open_marked(case: Case, *, in_pixels: bool) -> tuple[Scan, NormalisedImage, Reference]:
+    """A case's scan, its image, and its lesions in that image."""
+    assert case.target.mask is not None
+    scan, image = open_image(case, in_pixels=in_pixels)
     return (
         scan,
-        frame,
-        Reference.of(frame.turn.apply(read_mask(case.mask, scan).inside), frame.spacing),
+        image,
+        Reference.of(image.turn.apply(read_mask(case.target.mask, scan).inside), image.spacing),
     )
 
 
 @dataclass(frozen=True, eq=False)
 class HeldScan:
-    """`points` and `outlined` are voxels of its frame; `summary` and `lesions` are its CSV rows."""
+    """`points` and `outlined` are voxels of its image; `summary` and `lesions` are its CSV rows."""
 
     fold: Fold
     row: int
@@ -48,36 +48,40 @@ class HeldScan:
 
     @staticmethod
     def pack(
-        row: int, case: Case, marked: tuple[Scan, Frame, Reference], findings: Findings, counts: Row
-    ) -> Bundle:
-        """Match findings to the reference, in the form that a fold's checkpoint keeps."""
-        scan, frame, reference = marked
-        answer = lesion_answer(row, case, scan, frame, findings)
+        row: int,
+        case: Case,
+        marked: tuple[Scan, NormalisedImage, Reference],
+        detections: Detections,
+        counts: Row,
+    ) -> Checkpoint:
+        """Match detections to the reference, in the form that a fold's checkpoint keeps."""
+        scan, image, reference = marked
+        answer = lesion_answer(row, case, scan, image, detections)
         arrays = {
-            "scores": findings.scores,
-            "detected": findings.detected,
-            "matches": reference.match(findings.points),
-            "points": findings.points,
-            "outlined": np.argwhere(findings.mask).astype(np.int16),
+            "scores": detections.scores,
+            "detected": detections.detected,
+            "matches": reference.match(detections.points),
+            "points": detections.points,
+            "outlined": np.argwhere(detections.mask).astype(np.int16),
             "file": np.frombuffer(b"".join(answer.files.values()), np.uint8),
         }
         counts = counts | {
             "lesions": reference.count,
             "voxels": len(arrays["outlined"]),
             "true_voxels": len(reference.voxels),
-            "overlap": int(findings.mask[tuple(reference.voxels.T)].sum()),
+            "overlap": int(detections.mask[tuple(reference.voxels.T)].sum()),
             "voxel_mm3": scan.voxel_mm3,
         }
-        return Bundle(
+        return Checkpoint(
             {name: torch.tensor(array) for name, array in arrays.items()},
             {"counts": counts, **answer.tables},
         )
 
     @classmethod
-    def unpack(cls, packed: Bundle, fold: Fold, row: int, case: Case) -> "HeldScan":
+    def unpack(cls, packed: Checkpoint, fold: Fold, row: int, case: Case) -> "HeldScan":
         """The scan that `pack` returned."""
-        arrays = {name: array.numpy() for name, array in packed.arrays.items()}
-        facts = packed.facts
+        arrays = {name: array.numpy() for name, array in packed.state.items()}
+        facts = packed.metadata
         score = ScanScore(
             arrays["scores"], arrays["detected"], arrays["matches"], **facts["counts"]
         )

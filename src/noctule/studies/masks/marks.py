@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from noctule.cohort.cohort import Cohort
-from noctule.foundation.aliases import Array
+from noctule.foundation.types import Array
 
 SMALL_MM = 10.0  # the usual upper size of a microbleed
 

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 
 from noctule.cohort.case import Case
-from noctule.foundation.bundle import Bundle, part
+from noctule.features.lesions.image import NormalisedImage
+from noctule.foundation.checkpoint import Checkpoint, unnest
 from noctule.foundation.errors import InputError
-from noctule.lesions.findings import Findings
-from noctule.lesions.frame import Frame
+from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime
-from noctule.recipes.masks.recipe import MaskRecipe
+from noctule.recipes.finders.base import FinderRecipe
+from noctule.recipes.finders.detections import Detections
 from noctule.scans.masks.writing import encode_mask
 from noctule.scans.reading import UnreadableError, blaming, read_source, reading_workers
 from noctule.scans.scan import MOST_VOXELS_SEARCHED, Request, Scan
-from noctule.studies.study import Answer, Predictor, Row, failure, identify, output_name
+from noctule.studies.study import Answer, Predictor, failure, identify, output_name
 
 SCAN_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
 SCAN_SIZES = ["voxels", "area_mm2", "voxel_mm"]
@@ -38,8 +39,8 @@ MOST_WINDOWS = 100_000
 WORKING_COPIES = 8  # of a scan, beyond what reading it takes
 
 
-def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
-    """A case's scan and frame. With `in_pixels`, every pixel counts as 1 mm."""
+def open_image(case: Case, *, in_pixels: bool) -> tuple[Scan, NormalisedImage]:
+    """A case's scan and image. With `in_pixels`, every pixel counts as 1 mm."""
     scan = read_source(case.source, Request(MOST_VOXELS_SEARCHED)).with_pixel_size(case.pixel_mm)
     spacing = (1.0,) * scan.pixels.ndim if in_pixels else scan.spacing
     with blaming(case.source.path):
@@ -48,12 +49,14 @@ def open_frame(case: Case, *, in_pixels: bool) -> tuple[Scan, Frame]:
                 "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
                 "pixel_mm or with --pixel-mm"
             )
-        return scan, Frame.of(scan, spacing)
+        return scan, NormalisedImage.of(scan, spacing)
 
 
-def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: Findings) -> Answer:
+def lesion_answer(
+    number: int, case: Case, scan: Scan, image: NormalisedImage, detections: Detections
+) -> Answer:
     """The scan's row, its lesions' rows, and its mask."""
-    mask, indices = frame.turn.undo(findings.mask), frame.turn.indices(findings.points)
+    mask, indices = image.turn.undo(detections.mask), image.turn.indices(detections.points)
     if scan.affine is None:
         # Index 0 lies at 0 whatever the step, unless no size is known at all.
         world = np.where(indices, indices * scan.voxel_mm, 0 * scan.voxel_mm[0])
@@ -63,11 +66,11 @@ def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: F
     columns = [
         *indices.T,
         *world.round(3).T,
-        (findings.sizes * scan.voxel_mm3).round(3),
-        findings.scores.astype(float).round(6),
-        findings.detected.astype(int),
-        findings.sizes,
-        (findings.sizes * area).round(3),
+        (detections.sizes * scan.voxel_mm3).round(3),
+        detections.scores.astype(float).round(6),
+        detections.detected.astype(int),
+        detections.sizes,
+        (detections.sizes * area).round(3),
     ]
     lesions = [
         identify(case) | dict(zip(LESION_COLUMNS, map(_cell, cells), strict=True))
@@ -76,7 +79,7 @@ def lesion_answer(number: int, case: Case, scan: Scan, frame: Frame, findings: F
     voxels = int(mask.sum())
     steps = " x ".join("?" if math.isnan(step) else f"{step:.4g}" for step in scan.voxel_mm)
     suffix, content = encode_mask(mask, scan)
-    stages = {**findings.stages, "detected": int(findings.detected.sum())}
+    stages = {**detections.stages, "detected": int(detections.detected.sum())}
     row: Row = identify(case) | {
         "lesion_count": stages["detected"],
         "lesion_volume_mm3": _cell(round(voxels * scan.voxel_mm3, 3)),
@@ -100,15 +103,20 @@ class LesionPredictor(Predictor):
     """With `region`, "i0:i1,j0:j1,k0:k1", every voxel in that box of the file's array is scored."""
 
     def __init__(
-        self, recipe: MaskRecipe, model: Bundle, runtime: Runtime, *, region: str | None = None
+        self,
+        recipe: FinderRecipe,
+        model: Checkpoint,
+        runtime: Runtime,
+        *,
+        region: str | None = None,
     ) -> None:
         if region is not None and not recipe.scores_any_voxel:
             raise InputError(
                 f"--region is for the vgg-elm recipes; {recipe.recipe!r} searches the whole scan."
             )
         recipe.find_weights(runtime)
-        self.recipe, self.runtime, self.facts = recipe, runtime, model.facts
-        self.state = part(model.arrays, "recipe", runtime.hardware.device)
+        self.recipe, self.runtime, self.metadata = recipe, runtime, model.metadata
+        self.state = unnest(model.state, "recipe", runtime.hardware.device)
         self.box = None if region is None else _parse_box(region)
         self.columns = {
             "predictions.csv": ["path", "patient", *SCAN_COLUMNS, *SCAN_SIZES, "error"],
@@ -122,27 +130,27 @@ class LesionPredictor(Predictor):
     def _answer(self, task: tuple[int, Case]) -> Answer:
         number, case = task
         try:
-            scan, frame = open_frame(case, in_pixels=self.facts["in_pixels"])
-            require_dimensions(case, scan.pixels.ndim, self.facts["trained_on"])
+            scan, image = open_image(case, in_pixels=self.metadata["in_pixels"])
+            require_dimensions(case, scan.pixels.ndim, self.metadata["trained_on"])
             _require_no_mask(case, scan)
-            return self._search(number, case, scan, frame)
+            return self._search(number, case, scan, image)
         except UnreadableError as error:
             return failure(case, error)
         except MemoryError:
             reason = "there is not enough free memory to search it"
             return failure(case, UnreadableError(case.source.path, reason))
 
-    def _search(self, number: int, case: Case, scan: Scan, frame: Frame) -> Answer:
+    def _search(self, number: int, case: Case, scan: Scan, image: NormalisedImage) -> Answer:
         region = None
         if self.box is not None:
             chosen = np.zeros((*scan.pixels.shape, 1)[:3], bool)
             chosen[tuple(self.box)] = True
             region = torch.from_numpy(
-                np.argwhere(frame.turn.apply(chosen.reshape(scan.pixels.shape)))
+                np.argwhere(image.turn.apply(chosen.reshape(scan.pixels.shape)))
             )
-        described = self.recipe.describe(frame, self.runtime, region)
-        findings = self.recipe.detect(self.state, described, frame)
-        return lesion_answer(number, case, scan, frame, findings)
+        described = self.recipe.describe(image, self.runtime, region)
+        detections = self.recipe.detect(self.state, described, image)
+        return lesion_answer(number, case, scan, image, detections)
 
 
 def require_dimensions(case: Case, dimensions: int, trained_on: Sequence[int]) -> None:

@@ -7,19 +7,18 @@ from pathlib import Path
 import torch
 
 from noctule.cohort.cohort import Cohort
-from noctule.evaluation.folds import FINAL, Fold
-from noctule.evaluation.loop import Report
 from noctule.features.cache import FeatureCache
 from noctule.features.store import FeatureStore
-from noctule.foundation.aliases import Array
-from noctule.foundation.bundle import Bundle, State, nest, part
+from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, tracked
+from noctule.foundation.types import Array
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
-from noctule.recipes.masks.recipe import MaskRecipe
-from noctule.recipes.training import Training
+from noctule.recipes.base import Training
+from noctule.recipes.finders.base import FinderRecipe
 from noctule.scans.reading import reading_workers
+from noctule.studies.loop import Report
 from noctule.studies.masks.describing import MarkedDescriber, MarkedFeatures
 from noctule.studies.masks.held_out import HeldOut
 from noctule.studies.masks.held_scan import TRUTH_COLUMNS, HeldScan, open_marked
@@ -31,6 +30,7 @@ from noctule.studies.masks.prediction import (
     WORKING_COPIES,
 )
 from noctule.studies.study import Headline, Outcome, Study, sections
+from noctule.validation.folds import FINAL, Fold
 
 MEASURES = {"f1": "Lesion F1", "dice": "Mean Dice"}
 MATCHING = (
@@ -43,7 +43,7 @@ MATCHING = (
 class LesionStudy(Study):
     """`in_pixels` is set where no scan has a known spacing, so that a pixel counts as 1 mm."""
 
-    recipe: MaskRecipe
+    recipe: FinderRecipe
     cohort: Cohort
     runtime: Runtime
     in_pixels: bool
@@ -65,48 +65,48 @@ class LesionStudy(Study):
     def describe(self, cache: FeatureCache | None, store: FeatureStore, progress: Progress) -> None:
         cases = self.cohort.cases
         workers = reading_workers([case.source for case in cases], WORKING_COPIES)
-        describer = MarkedDescriber(self.recipe, self.runtime.local, self.in_pixels, cache)
+        extractor = MarkedDescriber(self.recipe, self.runtime.local, self.in_pixels, cache)
         results = self.runtime.map(
-            describer, zip(cases, self.cohort.profiles, strict=True), workers
+            extractor, zip(cases, self.cohort.profiles, strict=True), workers
         )
         self.described = [
             MarkedFeatures(store.keep(each.candidates), store.keep(each.targets))
             for each in tracked(results, "Features", len(cases), progress)
         ]
 
-    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Bundle:
+    def fit(self, fold: Fold, report: Report, shelf: Path | None) -> Checkpoint:
         scans = [self.described[row].for_training for row in fold.train]
         marked = torch.tensor([int(scan["lesions"] > 0) + 2 * int(scan["extra"]) for scan in scans])
         fit = self.recipe.fit(
             Training(scans, marked, self.patients(fold), 2, fold.seed, self.runtime, report, shelf)
         )
-        model = Bundle(nest(recipe=fit.arrays))
+        model = Checkpoint(nest(recipe=fit.state))
         held = self.apply(model, fold.held)
-        kept = nest(model=model.arrays) if fold.repeat == FINAL else {}
-        return Bundle(
-            {**kept, **held.arrays},
-            {**fit.facts, "threshold": float(fit.arrays["threshold"]), **held.facts},
+        kept = nest(model=model.state) if fold.repeat == FINAL else {}
+        return Checkpoint(
+            {**kept, **held.state},
+            {**fit.metadata, "threshold": float(fit.state["threshold"]), **held.metadata},
         )
 
-    def apply(self, model: Bundle, rows: Array) -> Bundle:
-        state = part(model.arrays, "recipe", self.runtime.hardware.device)
+    def apply(self, model: Checkpoint, rows: Array) -> Checkpoint:
+        state = unnest(model.state, "recipe", self.runtime.hardware.device)
         packed = {f"held/{row}": self._score(state, row) for row in rows.tolist()}
-        arrays = nest(**{name: each.arrays for name, each in packed.items()})
-        return Bundle(arrays, {"held": [each.facts for each in packed.values()]})
+        arrays = nest(**{name: each.state for name, each in packed.items()})
+        return Checkpoint(arrays, {"held": [each.metadata for each in packed.values()]})
 
-    def _score(self, state: State, row: int) -> Bundle:
+    def _score(self, state: State, row: int) -> Checkpoint:
         case, features = self.cohort.cases[row], self.described[row]
         marked = open_marked(case, in_pixels=self.in_pixels)
         # The recipe detects without anything that was derived from the held-out mask.
-        findings = self.recipe.detect(state, features.candidates, marked[1])
+        detections = self.recipe.detect(state, features.candidates, marked[1])
         patches = self.recipe.patch_counts(state, features.targets)
         counts = {
             "kept": int(features.targets["matches"].unique().count_nonzero()),
             "patches": None if patches is None else patches.tolist(),
         }
-        return HeldScan.pack(row, case, marked, findings, counts)
+        return HeldScan.pack(row, case, marked, detections, counts)
 
-    def conclude(self, plan: Sequence[Fold], results: Sequence[Bundle], seed: int) -> Outcome:
+    def conclude(self, plan: Sequence[Fold], results: Sequence[Checkpoint], seed: int) -> Outcome:
         held = {name: self._held_out(folds) for name, folds in sections(plan, results).items()}
         key = "f1" if are_small(self.cohort, range(len(self.cohort.cases))) else "dice"
         metrics = {
@@ -137,13 +137,13 @@ class LesionStudy(Study):
         leading = next(iter(held.values()))
         scored = leading.scored
         headline = Headline(key, MEASURES[key], scored.groups, lambda w: scored.measure(w)[key])
-        return Outcome(metrics, tables, columns, Bundle({}, facts), leading, headline, files)
+        return Outcome(metrics, tables, columns, Checkpoint({}, facts), leading, headline, files)
 
-    def _held_out(self, folds: Sequence[tuple[Fold, Bundle]]) -> HeldOut:
+    def _held_out(self, folds: Sequence[tuple[Fold, Checkpoint]]) -> HeldOut:
         scans = []
         for fold, result in folds:
-            for row, facts in zip(fold.held.tolist(), result.facts["held"], strict=True):
-                packed = Bundle(part(result.arrays, f"held/{row}"), facts)
+            for row, facts in zip(fold.held.tolist(), result.metadata["held"], strict=True):
+                packed = Checkpoint(unnest(result.state, f"held/{row}"), facts)
                 scans.append(HeldScan.unpack(packed, fold, row, self.cohort.cases[row]))
         scans.sort(key=lambda scan: (scan.fold.repeat, scan.row))
         return HeldOut(self.cohort, scans, self.in_pixels)

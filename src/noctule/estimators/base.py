@@ -1,0 +1,171 @@
+"""What the classifiers share.
+
+All standardise their input, take `sample_weight` and `groups` in `fit`, and choose their ridge by
+exact leave-one-group-out error. `predict_proba` is a softmax whose temperature is fitted to those
+held-out scores.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from torch import Tensor
+
+from noctule.elm.calibration import fit_gain
+from noctule.elm.preprocessing import Targets
+from noctule.elm.readout import CHUNK_ROWS, Readout
+from noctule.foundation.checkpoint import State
+from noctule.foundation.errors import InputError
+from noctule.foundation.hardware import Hardware, choose_hardware
+from noctule.foundation.types import Array
+from noctule.search.searcher import Searcher, SearchSettings
+
+ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
+Ridge = Literal["auto"] | float
+
+SMALL_INPUT = 200_000  # values; below this, float64 costs next to nothing
+
+
+class BaseELMClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    random_state: Any
+    device: str
+    classes_: Array
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to X (samples, features). Rows of one group are always held out together."""
+        hardware = choose_hardware(self.device, getattr(self, "precision", "auto"))
+        features, self.origin_, targets = prepare_samples(
+            self, X, y, sample_weight, groups, hardware.device
+        )
+        state, readout = self._fit(features, targets, hardware, seed_of(self.random_state))
+        self.gain_ = fit_gain(readout.out_of_fold, targets.take(readout.rows))[0]
+        self.state_ = {name: array.cpu().numpy() for name, array in state.items()}
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Log-odds: (samples,) for two classes, else (samples, classes)."""
+        logits = self._logits(X)
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def predict_proba(self, X: Any) -> Array:
+        """(samples, classes), in the order of `classes_`."""
+        return np.asarray(softmax(self._logits(X), axis=1))
+
+    def predict(self, X: Any) -> Array:
+        """(samples,), the likeliest class."""
+        likeliest = self._logits(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def _logits(self, X: Any) -> Array:
+        check_is_fitted(self, "state_")
+        X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        state = {name: torch.tensor(array) for name, array in self.state_.items()}
+        chunks = (
+            X[start : start + CHUNK_ROWS] - self.origin_ for start in range(0, len(X), CHUNK_ROWS)
+        )
+        scores = [self._scores(state, torch.from_numpy(c).to(state["mean"].dtype)) for c in chunks]
+        return np.asarray(self.gain_ * torch.cat(scores).double().numpy())
+
+    @abstractmethod
+    def _fit(
+        self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
+    ) -> tuple[State, Readout]:
+        """The state, and the output layer with its held-out scores."""
+
+    @abstractmethod
+    def _scores(self, state: State, features: Tensor) -> Tensor: ...
+
+
+def searcher_of(estimator: Any, seed: int) -> Searcher:
+    """The search that an estimator's parameters describe."""
+    search = SearchSettings.of(
+        optimizer=estimator.optimizer,
+        population=estimator.population,
+        evaluations=estimator.max_evaluations,
+    )
+    return Searcher(search, seed)
+
+
+def seed_of(random_state: Any) -> int:
+    """A seed from None, an integer or a `RandomState`."""
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def prepare_samples(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, device: torch.device
+) -> tuple[Tensor, Array, Targets]:
+    """Validate, set `classes_`, and return centred features, their centre, and the targets.
+
+    Repeated rows become one row of their summed weight. Otherwise each would vouch for its twin
+    when held out, and the ridge would come out too small.
+    """
+    X, y = validate_data(estimator, X, y, dtype=[np.float64, np.float32], order="C")
+    check_classification_targets(y)
+    estimator.classes_, labels = np.unique(y, return_inverse=True)
+    if len(estimator.classes_) < 2:
+        raise InputError(f"y holds 1 class, {estimator.classes_[0]!r}; at least two are needed.")
+    weights = _weights(sample_weight, len(X))
+    if estimator.class_weight is not None:
+        present = np.unique(y[weights > 0])
+        by_class = compute_class_weight(
+            estimator.class_weight,
+            classes=present,
+            y=y[weights > 0],
+            sample_weight=weights[weights > 0],
+        )
+        weights = weights * by_class[np.searchsorted(present, y).clip(max=len(present) - 1)]
+    twins = _twins(X)
+    together = twins if groups is None else _linked(twins, groups)
+    used = np.flatnonzero(weights > 0)
+    keys = twins[used] * len(estimator.classes_) + labels[used]
+    _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+    rows = used[first]
+    # Centred before any rounding to float32, which would swallow small changes in large values.
+    centre = X[rows[0]].astype(np.float64)
+    dtype = torch.float64 if X.size < SMALL_INPUT and device.type == "cpu" else torch.float32
+    features = torch.from_numpy(X[rows]).sub_(torch.from_numpy(X[rows[0]].copy())).to(device, dtype)
+    targets = Targets(
+        torch.from_numpy(labels[rows]).to(device),
+        torch.from_numpy(np.bincount(merged, weights[used])).to(device, dtype),
+        torch.from_numpy(np.unique(together[rows], return_inverse=True)[1]).to(device),
+        len(estimator.classes_),
+    )
+    return features, centre, targets
+
+
+def _weights(sample_weight: Any, count: int) -> Array:
+    if sample_weight is None:
+        return np.ones(count)
+    weights: Array = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (count,):
+        raise InputError(f"sample_weight has shape {weights.shape}; it must be ({count},).")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("sample_weight must not be negative, and not all weights may be zero.")
+    return weights
+
+
+def _twins(X: Array) -> Array:
+    """A number shared by identical rows. It does not depend on the order of the rows."""
+    words = X.view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    return np.unique(np.einsum("ij,j->i", words, factors), return_inverse=True)[1]
+
+
+def _linked(twins: Array, groups: Any) -> Array:
+    """Groups, joined where they share a row."""
+    check_consistent_length(twins, groups)
+    named = np.unique(np.asarray(groups).astype(str), return_inverse=True)[1] + len(twins)
+    graph = coo_array((np.ones(len(twins)), (twins, named)), shape=(2 * len(twins),) * 2)
+    return np.asarray(connected_components(graph, directed=False)[1][twins])

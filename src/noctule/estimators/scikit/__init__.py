@@ -1,1 +1,0 @@
-"""The ELMs and the feature selector as scikit-learn estimators."""

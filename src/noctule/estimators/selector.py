@@ -1,0 +1,74 @@
+"""Swarm feature selection as a scikit-learn transformer."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from noctule.elm.kernels import Kernel, select_features
+from noctule.elm.preprocessing import fit_scaling, standardise
+from noctule.estimators.base import ClassWeight, prepare_samples, searcher_of, seed_of
+from noctule.foundation.errors import InputError
+from noctule.foundation.hardware import choose_hardware
+from noctule.foundation.types import Array
+
+
+class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keeps the features that give a kernel ELM the least leave-one-group-out error.
+
+    Args:
+        penalty: added to the error in proportion to the share of features kept.
+        share: keep exactly this share of the features; None lets the search decide.
+    """
+
+    def __init__(
+        self,
+        optimizer: str = "de",
+        *,
+        population: int = 20,
+        max_evaluations: int = 400,
+        kernel: str = "rbf",
+        penalty: float = 0.02,
+        share: float | None = None,
+        class_weight: ClassWeight = None,
+        device: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.optimizer = optimizer
+        self.population = population
+        self.max_evaluations = max_evaluations
+        self.kernel = kernel
+        self.penalty = penalty
+        self.share = share
+        self.class_weight = class_weight
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Set `support_`, which marks the features kept, and `search_`."""
+        if self.share is not None and not 0 < self.share <= 1:
+            raise InputError(f"share is {self.share}; it must be in (0, 1], or None.")
+        device = choose_hardware(self.device).device
+        features, _, targets = prepare_samples(self, X, y, sample_weight, groups, device)
+        features = standardise(fit_scaling(features, targets.weights), features)
+        kept, self.search_ = select_features(
+            features,
+            targets,
+            Kernel(self.kernel),
+            searcher_of(self, seed_of(self.random_state)),
+            self.penalty,
+            self.share,
+        )
+        self.support_: Array = kept.cpu().numpy()
+        return self
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

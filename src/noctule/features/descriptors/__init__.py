@@ -1,1 +1,0 @@
-"""The MS paper's hand-made image processing, on square grey images in [0, 1]."""

@@ -1,9 +1,0 @@
-"""Names for the types that cross layers."""
-
-import os
-from typing import Any
-
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
-PathLike = str | os.PathLike[str]

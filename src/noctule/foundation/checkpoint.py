@@ -1,0 +1,84 @@
+"""Named tensors with JSON metadata: what a fit returns, and what is saved. Loading runs no code."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+from xxhash import xxh3_128
+
+from noctule.foundation.writing import write_whole
+
+State = Mapping[str, Tensor]
+
+CHECKSUM = "checksum"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One safetensors file. Among its metadata it keeps a checksum of everything else."""
+
+    state: State
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        """Write the whole file or nothing."""
+        # Packed copies: safetensors refuses shared memory and misreads strided state.
+        packed = {
+            name: array.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, array in self.state.items()
+        }
+        metadata = {**self.metadata, CHECKSUM: _checksum(packed, self.metadata)}
+        write_whole(path, save(packed, {"noctule": json.dumps(metadata)}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint | None":
+        """What `save` wrote; None if the file is missing or damaged."""
+        try:
+            return cls.read(path).verified()
+        except (OSError, ValueError):
+            return None
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """A file's content as it is, or a ValueError."""
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = dict(json.loads((file.metadata() or {})["noctule"]))
+                # Copies, since Windows cannot delete or replace a file while it is mapped.
+                names = file.keys()
+                return cls({name: file.get_tensor(name).clone() for name in names}, metadata)
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise ValueError(error) from None
+
+    def verified(self) -> "Checkpoint":
+        """What `read` gave, less its checksum; a ValueError if that does not match."""
+        metadata = {name: fact for name, fact in self.metadata.items() if name != CHECKSUM}
+        if self.metadata.get(CHECKSUM) != _checksum(self.state, metadata):
+            raise ValueError("the checksum does not match")
+        return Checkpoint(self.state, metadata)
+
+
+def _checksum(state: State, metadata: Mapping[str, Any]) -> str:
+    checksum = xxh3_128(json.dumps(metadata).encode())
+    for name, array in sorted(state.items()):
+        checksum.update(f"{name} {array.dtype} {list(array.shape)}".encode())
+        if array.numel():
+            checksum.update(array.reshape(-1).view(torch.uint8).numpy().data)
+    return checksum.hexdigest()
+
+
+def nest(**parts: State) -> dict[str, Tensor]:
+    """Several states as one, each under its own prefix."""
+    return {f"{prefix}/{name}": part[name] for prefix, part in parts.items() for name in part}
+
+
+def unnest(state: State, prefix: str, device: torch.device | None = None) -> dict[str, Tensor]:
+    """The state that `nest` put under `prefix`."""
+    start = f"{prefix}/"
+    return {n.removeprefix(start): a.to(device) for n, a in state.items() if n.startswith(start)}

@@ -1,0 +1,153 @@
+"""Our recipe: global pooling for diffuse findings, attention for focal ones, and a kernel ELM."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from noctule.elm.blocks import BlockScorer, fit_blocks
+from noctule.features.extraction import Extractor, Features
+from noctule.features.pooling import POOLINGS, PoolingSettings, pooled_layers
+from noctule.foundation.checkpoint import State, nest, unnest
+from noctule.foundation.workers import child_seed
+from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
+from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import Tokens, unpack_tokens
+from noctule.recipes.base import Training, stacked
+from noctule.recipes.classifiers.base import ClassifierRecipe, Fit, Scorer, Scores
+from noctule.search.searcher import SearchSettings, search_note
+
+# Where the search starts: each block's share of the kernel.
+START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
+LEGEND = (
+    "Each block of features has a weight. Layout, spread and peaks pool the whole image; readers, "
+    "detected and evidence come from the attention heads. The ridge is the penalty."
+)
+
+
+class Default(ClassifierRecipe):
+    """See default.toml."""
+
+    backbones: tuple[PoolingSettings, ...] = Field(min_length=1)
+    attention: AttentionSettings
+    search: SearchSettings
+
+    citations: ClassVar = (
+        "Huang et al. 2012, extreme learning machine for regression and multiclass classification",
+        "Ilse et al. 2018, attention-based deep multiple instance learning",
+        "Yang 2010, a new metaheuristic bat-inspired algorithm",
+    )
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of the features that hold tokens."""
+        return [
+            f"{n}.tokens.{layer}"
+            for n, each in enumerate(self.backbones)
+            for layer in each.attention
+        ]
+
+    def summary(self) -> str:
+        attention = (
+            f" and by attention heads, cross-fitted over {self.attention.members} parts of the "
+            "training patients"
+        )
+        return (
+            "Features from several layers of the frozen networks "
+            f"{' and '.join(b.name for b in self.backbones)} were pooled "
+            f"globally{attention * bool(self.layers)}. A kernel extreme learning machine with "
+            "classes weighed equally classified them. The weight of each block of features and "
+            f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error."
+        )
+
+    def extractor(self, runtime: Runtime) -> Extractor:
+        return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
+
+    def fit(self, training: Training) -> Fit:
+        folds, heads = training.inner_folds(self.attention.members), {}
+        shaping = self.model_dump(exclude={"recipe", "search"})
+        for layer in self.layers:
+            learn = partial(self._heads, training, layer, folds)
+            heads[layer] = training.once((shaping, layer), learn)
+            training.report(len(heads) / (len(self.layers) + 1))
+        blocks = _training_blocks(training, heads, folds)
+        start = {name: START[name.split(".")[-1]] for name in blocks}
+        fitted = fit_blocks(blocks, start, training.targets(), training.searcher(self))
+        notes = {
+            "searches": [
+                search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
+            ],
+            "tables": [self._table(fitted.values)],
+        }
+        return Fit(nest(kernel=fitted.state, **heads), fitted.out_of_fold, notes=notes)
+
+    def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
+        heads = {layer: unnest(state, layer) for layer in self.layers}
+        kernel = BlockScorer(unnest(state, "kernel"))
+
+        def score(batch: Features) -> Scores:
+            blocks, maps = _blocks(batch, heads)
+            typical = [blocks[name] for name in sorted(blocks) if name.endswith(".spread")]
+            return Scores(kernel(blocks), torch.cat(typical or list(blocks.values()), dim=1), maps)
+
+        return score
+
+    def _heads(self, training: Training, layer: str, folds: Tensor) -> State:
+        tokens = Tokens(training.scans, layer, training.runtime.hardware)
+        seed = child_seed(training.seed, layer)
+        return train_attention(
+            tokens, training.labels, training.classes, folds, self.attention, seed
+        )
+
+    def _table(self, values: Mapping[str, float]) -> dict[str, object]:
+        def title(name: str) -> str:
+            number, _, kind = name.rpartition(".")
+            if not number:
+                return kind.replace("read", "readers")
+            return f"{kind}, {self.backbones[int(number)].name}"
+
+        rows = [[title(name), f"{value:.3g}"] for name, value in values.items()]
+        return {"title": "Tuned kernel", "header": ["", "Value"], "rows": rows, "note": LEGEND}
+
+
+def _training_blocks(
+    training: Training, heads: Mapping[str, State], folds: Tensor
+) -> dict[str, Tensor]:
+    """Each training scan's blocks, by the members that are blind to it."""
+    device, done = training.runtime.hardware.device, 0
+    blocks: dict[str, Tensor] = {}
+    for batch in stacked(training.scans, device):
+        rows = slice(done, done := done + len(next(iter(batch.values()))))
+        for name, values in _blocks(batch, heads, folds[rows].to(device))[0].items():
+            # Filled in place: thousands of kept pieces would fragment the heap by gigabytes.
+            if name not in blocks:
+                blocks[name] = values.new_empty(len(folds), values.shape[1])
+            blocks[name][rows] = values
+    return blocks
+
+
+def _blocks(
+    batch: Features, heads: Mapping[str, State], folds: Tensor | None = None
+) -> tuple[dict[str, Tensor], Tensor | None]:
+    """Each scan's blocks of features, pooled over its views, and the detectors' attention."""
+    blocks = {
+        name: batch[name].amax(1) if name.endswith(".peaks") else batch[name].mean(1)
+        for name in sorted(batch)
+        if name.split(".")[-1] in POOLINGS
+    }
+    attended = [
+        apply_attention(state, unpack_tokens(batch, layer), folds) for layer, state in heads.items()
+    ]
+    if not attended:
+        return blocks, None
+    blocks["read"] = torch.cat([each.read for each in attended], dim=1)
+    blocks["detected"] = torch.cat([each.detected for each in attended], dim=1)
+    blocks["evidence"] = torch.stack([each.evidence for each in attended]).mean(0)
+    alike = [each.maps for each in attended if each.maps.shape[3:] == attended[0].maps.shape[3:]]
+    return blocks, torch.stack(alike).mean(0)
+
+
+RECIPE = Default

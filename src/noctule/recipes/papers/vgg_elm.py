@@ -1,0 +1,175 @@
+"""VGG-ELM-BAC (Lu et al. 2020): pretrained features of sliding windows, and a searched ELM."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, linear
+
+from noctule.elm.hidden_layer import ELMSettings, elm_scores, fit_elm, search_layer
+from noctule.elm.preprocessing import Targets
+from noctule.features.extraction import Features
+from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.spots import find_spots
+from noctule.foundation.checkpoint import Checkpoint, State
+from noctule.foundation.types import Array
+from noctule.foundation.workers import stop_if_abandoned
+from noctule.networks.backbone import FrozenBackbone
+from noctule.networks.runtime import Runtime
+from noctule.recipes.base import Training
+from noctule.recipes.finders.base import FinderRecipe, examples_of, inner_parts, spot_threshold
+from noctule.recipes.finders.detections import Detections, detect_spots
+from noctule.search.searcher import SearchSettings, search_note
+from noctule.validation.matching import Reference
+
+BACKBONE = "vgg16.tv_in1k"
+BATCH = 32
+
+BRIGHTEST = 2.0  # of the tissue's level, shown as white
+
+
+class VggElm(FinderRecipe):
+    """See vgg-elm-gba.toml."""
+
+    layer: Literal["fc6", "fc7", "fc8"]
+    window: int = Field(ge=3)
+    window_mm: float = Field(gt=0)
+    input_size: int = Field(ge=32, le=224)
+    patches: int = Field(ge=1)
+    candidates: int = Field(ge=20)
+    elm: ELMSettings
+    search: SearchSettings
+
+    scores_any_voxel: ClassVar = True
+    citations: ClassVar = ("Lu, Xia and Wang 2020, doi:10.1007/s12652-020-01789-3",)
+
+    def summary(self) -> str:
+        return (
+            f"Balanced {self.window} x {self.window} windows, labelled by their centre, were "
+            f"described by layer {self.layer} of VGG-16 and classified by an extreme learning "
+            f"machine of {self.elm.hidden_nodes} nodes, whose hidden weights were "
+            f"{self.search.summary()}. In whole scans it scored up to {self.candidates:,} "
+            "candidate spots, with the threshold that maximised F1 in inner folds of patients."
+        )
+
+    def find_weights(self, runtime: Runtime) -> None:
+        runtime.weights.find(BACKBONE)
+
+    def describe(
+        self, image: NormalisedImage, runtime: Runtime, region: Tensor | None = None
+    ) -> Features:
+        points = find_spots(image, self.candidates, self.sign) if region is None else region
+        return {"points": points, "features": self._features(image, points, runtime)}
+
+    def examples(
+        self, image: NormalisedImage, reference: Reference, described: Features, runtime: Runtime
+    ) -> Features:
+        points, positive = balanced_centres(image, reference, self.patches)
+        return {"rows": self._features(image, points, runtime), "positive": positive}
+
+    def fit(self, training: Training) -> Checkpoint:
+        hardware = training.runtime.hardware
+        owners, rows, positive = examples_of(training, "rows", "positive")
+        rows = rows.to(hardware.device, torch.float32)
+        targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
+        validation = training.inner_patients(0.25)[owners]
+        layer, result = search_layer(
+            rows,
+            targets,
+            self.elm,
+            training.searcher(self),
+            validation & ~validation.all(),
+            hardware,
+        )
+
+        def fit_on(kept: Tensor) -> State:
+            return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
+
+        out_of_fold: dict[int, Tensor] = {}
+        for held, scored in inner_parts(training):
+            if not held[owners].all():
+                blind = fit_on(~held[owners])
+                for row in scored:
+                    out_of_fold[row] = self._scores(blind, training.scans[row]["features"])
+        # The paper's own split, which puts windows of one lesion on both sides.
+        random = torch.Generator().manual_seed(training.seed)
+        mixed = torch.rand(len(rows), generator=random).argsort() < 0.7 * len(rows)
+        called = self._scores(fit_on(mixed), rows[~mixed]) > 0
+        accuracy = (called == positive[~mixed]).float().mean()
+        table = {
+            "title": "A random 70/30 split of patches, which leaks",
+            "header": ["", "Accuracy"],
+            "rows": [["The 30%", f"{accuracy:.1%}"]],
+        }
+        notes = {
+            "searches": [search_note("Hidden weights", "Squared error", result)],
+            "tables": [table],
+        }
+        return Checkpoint(
+            {**fit_on(owners >= 0), "threshold": spot_threshold(training, out_of_fold)}, notes
+        )
+
+    def detect(self, state: State, described: Features, image: NormalisedImage) -> Detections:
+        scores = self._scores(state, described["features"]).numpy()
+        return detect_spots(
+            image, described["points"].numpy(), scores, float(state["threshold"]), self.sign
+        )
+
+    def patch_counts(self, state: State, scan: Features) -> Array:
+        cells = 2 * scan["positive"].long() + (self._scores(state, scan["rows"]) > 0)
+        return np.bincount(cells.numpy(), minlength=4).reshape(2, 2)
+
+    def _scores(self, state: State, features: Tensor) -> Tensor:
+        scores = elm_scores(state, features.to(state["layer"]), self.elm.activation)
+        return (scores[:, 1] - scores[:, 0]).cpu()
+
+    def _features(self, image: NormalisedImage, points: Tensor, runtime: Runtime) -> Tensor:
+        identity = runtime.weights.find(BACKBONE)[1]
+        backbone = FrozenBackbone(identity, self.input_size, runtime.hardware).get()
+        parts = [torch.empty(0, 1000 if self.layer == "fc8" else 4096)]
+        for batch in points.split(BATCH) if len(points) else ():
+            stop_if_abandoned()
+            windows = cut_windows(image, batch, self.window, self.window_mm, self.input_size)
+            parts.append(self._dense(backbone.network, backbone.last_maps(windows)).float().cpu())
+        return torch.cat(parts).half()
+
+    def _dense(self, network: Any, maps: Tensor) -> Tensor:
+        """VGG's fully connected layers, up to `layer`. timm holds the first two as convolutions."""
+        fc6, fc7 = network.pre_logits.fc1, network.pre_logits.fc2
+        # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
+        maps = adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
+        values = linear(maps, fc6.weight.permute(0, 2, 3, 1).flatten(1), fc6.bias)
+        if self.layer != "fc6":
+            values = fc7(values.relu()[..., None, None]).flatten(1)
+        return network.head.fc(values.relu()) if self.layer == "fc8" else values
+
+
+RECIPE = VggElm
+
+
+def cut_windows(
+    image: NormalisedImage, points: Tensor, side: int, pixel_mm: float, size: int
+) -> Tensor:
+    """(points, 1, size, size) in [0, 1]: `side` pixels of `pixel_mm` around each voxel, resized."""
+    axis = (torch.arange(side) - (side - 1) / 2) * pixel_mm
+    windows = image.sample(image.values, points, torch.cartesian_prod(axis, axis)).view(
+        -1, 1, side, side
+    )
+    return torch.nn.functional.interpolate(
+        (windows / BRIGHTEST).clamp(max=1), size, mode="bilinear"
+    )
+
+
+def balanced_centres(
+    image: NormalisedImage, reference: Reference, most: int
+) -> tuple[Tensor, Tensor]:
+    """Up to `most` lesion voxels and as many others of the brain, with a mark on the first."""
+    random = np.random.default_rng(0)
+    positives = random.permutation(reference.voxels)[:most]
+    brain = ((image.depth >= 0) & (image.values > 0.1)).nonzero().numpy()
+    drawn = brain[random.integers(len(brain), size=4 * len(positives))] if len(brain) else brain
+    negatives = drawn[~reference.contains(drawn)][: len(positives)]
+    points = torch.from_numpy(np.concatenate([positives, negatives]))
+    return points, torch.arange(len(points)) < len(positives)

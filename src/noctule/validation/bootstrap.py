@@ -1,0 +1,76 @@
+"""95% intervals from resampling patients."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypedDict
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from noctule.foundation.types import Array
+
+RESAMPLES = 2000
+CHUNK = 250
+
+Measure = Callable[[Array], Array]
+
+
+class Estimate(TypedDict):
+    """A figure and its 95% interval. None stands for "undefined on this data"."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+def resample(patients: int, random: np.random.Generator) -> Iterator[Array]:
+    """How often each patient is drawn in each resample, in chunks of (resamples, patients)."""
+    for _ in range(RESAMPLES // CHUNK):
+        drawn = random.integers(patients, size=(CHUNK, patients))
+        drawn += patients * np.arange(CHUNK)[:, None]
+        yield (
+            np.bincount(drawn.ravel(), minlength=CHUNK * patients).reshape(CHUNK, -1).astype(float)
+        )
+
+
+def estimate(value: float, resampled: Array, patients: int, level: float = 0.95) -> Estimate:
+    """Percentiles, widened as Student's t widens the normal: plain ones are too narrow for few."""
+    finite = resampled[np.isfinite(resampled)]
+    if not math.isfinite(value):
+        return {"value": None, "low": None, "high": None}
+    if patients < 2 or not len(finite):
+        return {"value": float(value), "low": None, "high": None}
+    tail = ndtr(math.sqrt(patients / (patients - 1)) * stdtrit(patients - 1, (1 - level) / 2))
+    low, high = np.quantile(finite, [tail, 1 - tail])
+    return {"value": float(value), "low": float(min(low, value)), "high": float(max(high, value))}
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """NaN, without a warning, where the denominator is zero."""
+    return np.asarray(numerator / np.where(denominator == 0, np.nan, denominator))
+
+
+def mean_defined(values: Array, axis: int) -> Array:
+    """The mean of the values that are not NaN; NaN where there are none."""
+    defined = ~np.isnan(values)
+    return ratio(np.where(defined, values, 0).sum(axis), defined.sum(axis))
+
+
+def paired_difference(
+    first: Measure, second: Measure, groups: Array, *, folds: int, comparisons: int, seed: int
+) -> Estimate:
+    """`first` less `second`, with an interval that holds for all `comparisons` together.
+
+    Resampling patients misses the variation between training sets, which the folds largely share.
+    Nadeau and Bengio's (2003) correction adds it; Bonferroni's allows for the comparisons.
+    """
+    patients = np.unique(groups, return_inverse=True)[1]
+    count, whole = patients.max() + 1, np.ones((1, len(groups)))
+    value = float((first(whole) - second(whole))[0])
+    weightings = (drawn[:, patients] for drawn in resample(count, np.random.default_rng(seed)))
+    error = float(np.nanstd(np.concatenate([first(each) - second(each) for each in weightings])))
+    inflation = math.sqrt((1 + folds / (folds - 1)) * count / (count - 1))
+    margin = float(stdtrit(count - 1, 1 - 0.025 / comparisons)) * error * inflation
+    if not math.isfinite(value + margin):
+        return {"value": None, "low": None, "high": None}
+    return {"value": value, "low": value - margin, "high": value + margin}

@@ -1,0 +1,52 @@
+"""The reference lesions, and which of them a detection finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from noctule.foundation.types import Array
+from noctule.scans.masks.lesions import number_lesions
+
+TOLERANCE_MM = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """`voxels`, (n, 3), are the marked voxels, and `numbers` their 26-connected lesions from 1."""
+
+    voxels: Array
+    numbers: Array
+    spacing: Array
+
+    @classmethod
+    def of(cls, mask: Array, spacing: Array) -> "Reference":
+        """The lesions of a 3D mask."""
+        return cls(np.argwhere(mask), number_lesions(mask)[0][mask], spacing)
+
+    @property
+    def count(self) -> int:
+        """How many lesions there are."""
+        return int(self.numbers.max(initial=0))
+
+    def contains(self, points: Array) -> Array:
+        """Marks the (n, 3) voxels that are part of a lesion."""
+        return np.asarray(self.match(points, 0) > 0)
+
+    def match(self, points: Array, within: float = TOLERANCE_MM) -> Array:
+        """For each of (n, 3) voxels, the nearest lesion within so many mm, or 0."""
+        tree = KDTree(self.voxels * self.spacing)
+        _, nearest = tree.query(points * self.spacing, distance_upper_bound=within + 1e-4)
+        return np.asarray(np.append(self.numbers, 0)[nearest])
+
+
+def tally(matches: Array, scores: Array, thresholds: Array) -> tuple[Array, Array]:
+    """Lesions found and false positives at each threshold. Further hits on a lesion are ignored."""
+    best = np.full(matches.max(initial=0) + 1, -np.inf)
+    np.maximum.at(best, matches, scores)
+    return reaching(best[1:], thresholds), reaching(scores[matches == 0], thresholds)
+
+
+def reaching(scores: Array, thresholds: Array) -> Array:
+    """How many of the scores reach each threshold."""
+    return len(scores) - np.searchsorted(np.sort(scores), thresholds)
