@@ -79,10 +79,10 @@ class Bench:
 
     def compare(self, name, data, recipes, **options):
         """Run a comparison and print its table."""
-        from noctule.reporting.comparison import tables
+        from noctule.runs.results import report_of
 
         metrics = self.run("compare", name, data, recipe=recipes, **options)
-        for each in tables(metrics):
+        for each in report_of(metrics).tables():
             print(f"\n{name}")
             table(each.header, each.rows)
         return metrics

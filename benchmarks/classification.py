@@ -4,18 +4,16 @@ import json
 import time
 from statistics import fmean
 
-import torch
-
 from benchmarks.bench import table
 from noctule.cohort.cohort import load_cohort
-from noctule.features.extraction import FeatureLoader
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.workers import workers_within
 from noctule.networks.runtime import Runtime
 from noctule.networks.weights import Weights
 from noctule.options import Layout
-from noctule.recipes.base import Training
 from noctule.recipes.catalogue import load_recipe
+from noctule.recipes.classifiers.base import ClassTraining
+from noctule.tasks.classification.task import Classification
 
 EPOCHS = 15
 
@@ -62,25 +60,16 @@ def speed(bench):
     parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
     recipe, runtime = load_recipe("finetune", {"epochs": 3}), Runtime(choose_hardware(), Weights())
     cohort = load_cohort(data, Layout())
-    extractor = FeatureLoader(recipe.view, recipe.extractor(runtime), 2, runtime.hardware)
-    scans = [
-        each.features
-        for each in extractor.load([case.source for case in cohort.cases[::3]], runtime.map)
-    ]
+    task = Classification(recipe, runtime, Classification.metadata_of(cohort))
+    scans = task.prepare(list(zip(cohort.cases, cohort.profiles, strict=True))[::3], None)
 
     def images_a_second(_):
         marks = []
-        recipe.finetuned(
-            Training(
-                scans,
-                torch.tensor(cohort.labels[::3]),
-                None,
-                3,
-                0,
-                runtime,
-                lambda _: marks.append(time.perf_counter()),
-            )
-        )
+
+        def mark(share):
+            marks.append(time.perf_counter())
+
+        recipe.finetuned(ClassTraining(scans, None, 0, runtime, mark, classes=3))
         return 2 * len(scans) / (marks[2] - marks[0])  # leaves out all set-up and the first epoch
 
     # One network on each core, as the folds run. Five folds and the final fit see each image five

@@ -29,11 +29,12 @@ import noctule
 from benchmarks import plain
 from benchmarks.bench import Bench, read_rows, table
 from benchmarks.problems import least_seconds, tabular
+from noctule.cli.commands import COMMANDS
 from noctule.cohort.phantoms import CLASSES, write_lesions, write_phantoms
 from noctule.elm.readout import RIDGES
+from noctule.options import command_line
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
 from noctule.recipes.finders.base import FinderRecipe
-from noctule.workflows.options import command_line
 
 FOLDS = 2
 SIZES = {"small": (48, 4, (300, 30)), "large": (480, 12, (10_000, 300))}  # images, volumes, table
@@ -119,7 +120,10 @@ class _Jobs:
     def time(self, workflow, *arguments, **options):
         """Through both doors, each with an empty cache."""
         options |= {"overwrite": True} if options else {}
-        words = shlex.split(command_line(workflow, arguments, options))[1:]
+        words = shlex.split(command_line(workflow, COMMANDS[workflow][0](*arguments, **options)))[
+            1:
+        ]
+        words += ["--overwrite"] if options else []
         with patch.dict(os.environ, self.bench.empty_cache()):
             called = least_seconds(partial(getattr(noctule, workflow), *arguments, **options), 1)
         return self.bench.command(*words, cold=True)[0], called

@@ -7,17 +7,18 @@ from scipy.ndimage import zoom
 import noctule
 from benchmarks.bench import score, table
 from benchmarks.problems import least_seconds
-from noctule.reporting.lesions import FIGURES
+from noctule.tasks.segmentation.report import LesionReport
 
+METRICS = LesionReport.METRICS
 SHAPE = (364, 448, 48)
 
 
 def _table(runs):
-    keys = [key for key in FIGURES if all(key in run["cross_validation"] for run in runs.values())]
+    keys = [key for key in METRICS if all(key in run["cross_validation"] for run in runs.values())]
     table(
         ["", *runs],
         (
-            [FIGURES[key][0], *(score(run, key, FIGURES[key][1]) for run in runs.values())]
+            [METRICS[key].title, *(score(run, key, METRICS[key].form) for run in runs.values())]
             for key in keys
         ),
     )

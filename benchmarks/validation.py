@@ -1,6 +1,8 @@
 """Other cohorts, unfamiliar scans and heat maps."""
 
+from pathlib import Path
 from statistics import fmean
+from tempfile import mkdtemp
 
 import nibabel
 import numpy as np
@@ -8,12 +10,10 @@ from PIL import Image
 
 import noctule
 from benchmarks.bench import score, table
+from noctule.api.train import PlannedRun
 from noctule.cohort.cohort import load_cohort
-from noctule.foundation.progress import silent
-from noctule.options import Layout
+from noctule.options import Layout, TrainOptions
 from noctule.recipes.catalogue import load_recipe
-from noctule.workflows.experiment import Experiment
-from noctule.workflows.options import Design
 
 
 def external(bench):
@@ -87,20 +87,21 @@ def heat_maps(bench):
                     }
                 )
                 masks.append(marked)
-    cohort = load_cohort(bench.sheet("slices", rows), Layout())
+    sheet = bench.sheet("slices", rows)
+    cohort = load_cohort(sheet, Layout())
 
     def row(name):
         # Without trimming, a map lies over the whole slice.
-        experiment = Experiment(load_recipe(name, {"trim": False}), cohort, Design(), "auto", None)
-        about = {"title": name, "command": "", "notices": []}
-        evidence = experiment.run(
-            bench.scratch / name, bench.scratch / "maps", about, silent
-        ).outcome.evidence
+        options = TrainOptions(sheet, bench.scratch / name)
+        planned = PlannedRun.of(load_recipe(name, {"trim": False}), cohort, options, None)
+        result = planned.runner.cross_validate(
+            cohort, planned.plan, Path(mkdtemp(dir=bench.scratch))
+        )
         hits, chances = [], []
-        for at in np.flatnonzero(
-            (evidence.scored.labels == 1) & (evidence.scored.predicted[0] == 1)
-        ):
-            heat = evidence.first.heat[at].numpy()
+        for at, each in enumerate(result.out_of_fold):
+            if not each.case.target.label == each.prediction.cells["predicted"] == "lesion":
+                continue
+            heat = each.prediction.arrays["heat"]
             pixels = noctule.read_scan(rows[at]["path"]).pixels
             cells, head = (
                 np.asarray(

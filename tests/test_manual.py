@@ -11,10 +11,10 @@ import timm
 from support import BRIEF, BRIEF_FINDERS, save_series, write_squares
 
 import noctule
+from noctule.api import compare, train
 from noctule.cli import main
 from noctule.cohort.phantoms import write_lesions
 from noctule.recipes.catalogue import load_recipe
-from noctule.workflows import comparing, training
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -70,7 +70,7 @@ def brief(monkeypatch, tiny_weights):
         assert backbone == "alexnet" or timm.is_model(backbone)
         return load_recipe(*given, settings[recipe.recipe])
 
-    for module in (training, comparing):
+    for module in (train, compare):
         monkeypatch.setattr(module, "load_recipe", load)
 
 
@@ -78,7 +78,7 @@ def brief(monkeypatch, tiny_weights):
 def test_the_commands_run(page, examples, brief, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(examples, tmp_path / "here"))
     monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(training, "connect", lambda address: nullcontext())  # see test_processes
+    monkeypatch.setattr(train, "connect", lambda address: nullcontext())  # see test_processes
     for arguments in commands(page):
         assert main([*arguments, *["--folds=2"] * (arguments[0] == "compare")]) == 0, arguments
 

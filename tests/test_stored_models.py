@@ -15,8 +15,7 @@ from support import BRIEF, BRIEF_FINDERS, write_squares
 
 import noctule
 from noctule.cohort.phantoms import write_lesions
-from noctule.runs.folder import MODEL_FILE
-from noctule.runs.model import FORMAT_VERSION
+from noctule.runs.folder import FORMAT_VERSION, MODEL_FILE
 
 STORED = Path(__file__).parent / "stored"
 

@@ -9,6 +9,14 @@ from typing import TYPE_CHECKING, Any
 from noctule.foundation.version import VERSION
 
 if TYPE_CHECKING:
+    from noctule.api.check import check
+    from noctule.api.compare import compare
+    from noctule.api.demo import demo
+    from noctule.api.evaluate import evaluate
+    from noctule.api.export import export
+    from noctule.api.predict import predict
+    from noctule.api.report import report
+    from noctule.api.train import train
     from noctule.estimators.classifiers import (
         ELMClassifier,
         KernelELMClassifier,
@@ -21,13 +29,6 @@ if TYPE_CHECKING:
     from noctule.scans.reading import read_scan
     from noctule.scans.scan import Scan
     from noctule.search.loop import minimize
-    from noctule.workflows.checking import check
-    from noctule.workflows.comparing import compare
-    from noctule.workflows.demonstrating import demo
-    from noctule.workflows.evaluating import evaluate
-    from noctule.workflows.exporting import export
-    from noctule.workflows.predicting import predict
-    from noctule.workflows.training import train
 
 __version__ = VERSION
 __all__ = [
@@ -48,9 +49,11 @@ __all__ = [
     "minimize",
     "predict",
     "read_scan",
+    "report",
     "train",
 ]
 
+# Every other name is a command, in a module of its own under `api`.
 _MODULES = {
     "estimators.classifiers": (
         "ELMClassifier SwarmELMClassifier KernelELMClassifier TunedKernelELMClassifier"
@@ -61,21 +64,16 @@ _MODULES = {
     "scans.reading": "read_scan",
     "scans.scan": "Scan",
     "search.loop": "minimize",
-    "workflows.checking": "check",
-    "workflows.comparing": "compare",
-    "workflows.demonstrating": "demo",
-    "workflows.evaluating": "evaluate",
-    "workflows.exporting": "export",
-    "workflows.predicting": "predict",
-    "workflows.training": "train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = next(
+        (each for each, names in _MODULES.items() if name in names.split()), f"api.{name}"
+    )
+    return getattr(import_module(f"{__name__}.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,20 +1,306 @@
-"""The options of every command."""
+"""The options of every command, declared once.
 
-from dataclasses import dataclass
+The Python functions, the command line and its help are all derived from these classes. This module
+loads nothing heavy, so that `noctule --help` answers at once.
+"""
+
+import inspect
+import json
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, Field, dataclass, fields
+from functools import wraps
+from numbers import Integral
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from noctule.foundation.errors import InputError
+from noctule.foundation.progress import Progress, silent
+from noctule.foundation.types import PathLike, Result
+
+if TYPE_CHECKING:
+    from noctule.runs.model import Model
+
+DEFAULT_FOLDS = 5
+MOST_REPEATS = 100
+# A report's command leaves these out, since they do not change the figures.
+NOT_REPEATED = ("overwrite", "device", "scheduler", "title")
+
+Changes = Mapping[str, Any] | Iterable[str]
+"""Settings by dotted key, as `{"view.size": 280}` or `["view.size=280"]`."""
+
+
+@dataclass(frozen=True)
+class Help:
+    """How a field appears on the command line.
+
+    Attributes:
+        value: the placeholder for its value. A switch has none.
+        positional: whether it is given without a flag.
+        many: whether it takes several values, which arrive as a list.
+    """
+
+    text: str
+    value: str = ""
+    positional: bool = False
+    many: bool = False
+
+
+Data = Annotated[
+    PathLike,
+    Help("A label sheet, a folder that holds one, or a folder of class folders.", "DATA", True),
+]
+Saved = Annotated[
+    Union[PathLike, "Model"], Help("A run's folder, or its model file.", "MODEL", positional=True)
+]
+Out = Annotated[PathLike, Help("The folder to write.", "DIR")]
+Overwrite = Annotated[bool, Help("Replace earlier results of the same names.")]
+Scheduler = Annotated[str | None, Help("Spread the work over this Dask cluster.", "ADDRESS")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
-    """How to read data that does not use the usual headings."""
+class Command:
+    """`progress` is called with the name of a stage, the amount done and the total."""
 
-    path_column: str | None = None
-    label_column: str | None = None
-    mask_column: str | None = None
-    patient_column: str | None = None
-    split_column: str | None = None
-    patient_pattern: str | None = None
-    encoding: str | None = None
+    progress: Progress = silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class SheetOptions:
+    """How to read a sheet that does not use the usual headings."""
+
+    path_column: Annotated[str | None, Help("The heading of the scans' paths.", "NAME")] = None
+    patient_column: Annotated[str | None, Help("The heading of the patient ids.", "NAME")] = None
+    encoding: Annotated[
+        str | None, Help("The sheet's encoding, such as gbk. By default it is detected.", "NAME")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(SheetOptions):
+    """How to read labelled data that does not use the usual headings."""
+
+    label_column: Annotated[str | None, Help("The heading of the labels.", "NAME")] = None
+    mask_column: Annotated[str | None, Help("The heading of the masks' paths.", "NAME")] = None
+    split_column: Annotated[
+        str | None, Help("The heading of the column that says train or test.", "NAME")
+    ] = None
+    patient_pattern: Annotated[
+        str | None, Help("Take the patient from each path, as this pattern's first group.", "REGEX")
+    ] = None
 
     def heading(self, role: str) -> str | None:
-        """The heading that the user gave for a role such as "path", if any."""
+        """Return the heading that the user gave for a role such as "path", if any."""
         return getattr(self, f"{role}_column", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldOptions:
+    """How patients are split into folds."""
+
+    folds: Annotated[int, Help("The number of folds of patients.", "N")] = DEFAULT_FOLDS
+    repeats: Annotated[int, Help("How many times to run, each time with other folds.", "N")] = 1
+    split_by: Annotated[
+        str | None, Help("Leave out one value of this column at a time, instead.", "COLUMN")
+    ] = None
+    seed: Annotated[int, Help("The same seed gives the same result.", "N")] = 0
+
+    def __post_init__(self) -> None:
+        for name, least in (("folds", 2), ("repeats", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise InputError(f"--{name} is {value!r}. Give a whole number of {least} or more.")
+            object.__setattr__(self, name, int(value))  # NumPy's integers would give other seeds
+        if self.repeats > MOST_REPEATS:
+            raise InputError(f"--repeats is {self.repeats}. Give at most {MOST_REPEATS}.")
+        if self.split_by and self.folds != DEFAULT_FOLDS:
+            raise InputError("--split-by sets the folds itself. Leave out --folds.")
+
+    @property
+    def random_folds(self) -> int | None:
+        """The number of folds that patients are dealt into, or None if a column sets the folds."""
+        return None if self.split_by else self.folds
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Command):
+    """The options of every command that runs a model."""
+
+    positive: Annotated[str | None, Help("The class that sensitivity refers to.", "CLASS")] = None
+    device: Annotated[str, Help("One of auto, cpu, cuda, cuda:N and mps.", "DEVICE")] = "auto"
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class FitOptions(FoldOptions, RunOptions, Layout):
+    """The options that `train` and `compare` share."""
+
+    data: Data
+    out: Annotated[PathLike, Help("The folder to write. An unfinished run there resumes.", "DIR")]
+    _: KW_ONLY
+    set: Annotated[
+        Changes,
+        Help("Change a setting. `noctule recipes NAME` lists them.", "KEY=VALUE", many=True),
+    ] = ()
+    title: Annotated[str | None, Help("The heading of the report.", "TEXT")] = None
+    scheduler: Scheduler = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions:
+    """The options that change a prediction. Each task takes some of them."""
+
+    explain: Annotated[bool, Help("For a classifier, also write a heat map of each scan.")] = False
+    sensitivity: Annotated[
+        float | None,
+        Help("For two classes, use the threshold that had this sensitivity in training.", "SHARE"),
+    ] = None
+    dicom_seg: Annotated[bool, Help("Also write a DICOM series' lesions as a DICOM SEG.")] = False
+    region: Annotated[
+        str | None,
+        Help("For the vgg-elm recipes, score every window in this box.", "I0:I1,J0:J1,K0:K1"),
+    ] = None
+    pixel_mm: Annotated[
+        float | None, Help("For a lesion finder, the pixel size of files that state none.", "MM")
+    ] = None
+
+
+@dataclass(frozen=True)
+class DemoOptions(Command):
+    """Train on synthetic scans, to see what you get."""
+
+    out: Out = "noctule-demo"
+    _: KW_ONLY
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class CheckOptions(Command, Layout):
+    """Audit a data set: counts, unreadable files, copies and shortcuts."""
+
+    data: Data
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(FitOptions):
+    """Cross-validate by patient, fit a final model and write a report."""
+
+    recipe: Annotated[
+        PathLike | None,
+        Help("The method. By default it is chosen from the data.", "NAME|FILE.toml"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(FitOptions):
+    """Run several recipes on the same folds, and test their differences."""
+
+    recipe: Annotated[
+        Sequence[PathLike],
+        Help("Give this for each recipe, the reference first.", "NAME[:KEY=VALUE,...]", many=True),
+    ]
+    controls: Annotated[
+        bool, Help("For each recipe that searches, also run no search and random search.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class PredictOptions(OutputOptions, RunOptions, SheetOptions):
+    """Apply a model to new scans."""
+
+    model: Saved
+    inputs: Annotated[
+        PathLike | Iterable[PathLike],
+        Help("Scans, folders of scans, or sheets of paths.", "INPUT", positional=True, many=True),
+    ]
+    out: Out
+    _: KW_ONLY
+    scheduler: Scheduler = None
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(RunOptions, Layout):
+    """Score a model on another cohort."""
+
+    model: Saved
+    data: Data
+    out: Out
+    _: KW_ONLY
+    same_patients: Annotated[
+        bool | None, Help("Whether ids that also occurred in training are the same people.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class ReportOptions(Command):
+    """Draw report.html again from a run's folder. The scans are not needed."""
+
+    run: Annotated[
+        PathLike, Help("The folder that train, evaluate or compare wrote.", "RUN", positional=True)
+    ]
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """Write an image classifier as one ONNX file."""
+
+    model: Saved
+    onnx: Annotated[PathLike, Help("The file to write.", "FILE")]
+    _: KW_ONLY
+    overwrite: Overwrite = False
+
+
+Keywords = ParamSpec("Keywords")
+Options = TypeVar("Options")
+
+
+def command(
+    options: Callable[Keywords, Options],
+) -> Callable[[Callable[[Options], Result]], Callable[Keywords, Result]]:
+    """Turn a function of one options object into a function that takes each option by itself."""
+
+    def decorate(function: Callable[[Options], Result]) -> Callable[Keywords, Result]:
+        @wraps(function)
+        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            return function(options(*arguments, **keywords))
+
+        described = "".join(f"\n    {f.name}: {about.text}" for f, about in documented(options))
+        call.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
+        signature = inspect.signature(options)
+        bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+        call.__signature__ = inspect.Signature(bare)  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def documented(options: Any) -> list[tuple["Field[Any]", Help]]:
+    """Return the fields that the command line has, with the command's own ones first."""
+    by_name = {each.name: each for each in fields(options) if get_origin(each.type) is Annotated}
+    names = (name for part in options.__mro__ for name in inspect.get_annotations(part))
+    return [(by_name[name], get_args(by_name[name].type)[1]) for name in names if name in by_name]
+
+
+def option_values(options: object, part: Any) -> dict[str, Any]:
+    """Return the values of the options that one of its base classes declares."""
+    return {each.name: getattr(options, each.name) for each in fields(part)}
+
+
+def command_line(name: str, options: object) -> str:
+    """Return a shell command that repeats a call. Every value is quoted."""
+    arguments, flags = [], []
+    for option, about in documented(type(options)):
+        value, flag = getattr(options, option.name), option.name.replace("_", "-")
+        if option.name in NOT_REPEATED or (value == option.default and option.name != "seed"):
+            continue
+        if isinstance(value, Mapping):
+            value = [f"{key}={json.dumps(each)}" for key, each in value.items()]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            text = os.fspath(each) if isinstance(each, os.PathLike) else str(each)
+            if about.positional:
+                arguments.append(text if isinstance(each, str | os.PathLike) else about.value)
+            elif not about.value:
+                flags.append(f"--{flag}" if each else f"--no-{flag}")
+            else:
+                flags += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+    return shlex.join(["noctule", name, *arguments, *flags])

@@ -18,7 +18,7 @@ from noctule.networks.weights import Weights
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.finders.detections import detect_regions, detect_spots
 from noctule.recipes.papers.vgg_elm import cut_windows
-from noctule.studies.lesion_metrics import ScanScore, ScoredScans
+from noctule.tasks.segmentation.metrics import LesionResults, ScanScore
 from noctule.validation.matching import Reference
 
 
@@ -54,7 +54,7 @@ def test_metrics_of_a_worked_example():
         )
 
     # The second hit on lesion 1 is ignored, and lesion 2 is found only below the threshold.
-    scored = ScoredScans(
+    scored = LesionResults(
         [scan([5, 4, 3, -1], [1, 1, 0, 2], 3, (30, 10, 8)), scan([2, -3], [0, 0], 0, (4, 0, 0))],
         np.arange(2),
     )
@@ -139,7 +139,7 @@ def test_fc8_of_a_window_is_the_output_of_vgg():
     runtime = Runtime(choose_hardware("cpu", "float32"), Weights())
     image = image_of(texture(0, (60, 60, 2)))
     points = torch.tensor([[1, 30, 20]])
-    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).describe(image, runtime, points)[
+    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).extract(image, runtime, points)[
         "features"
     ]
     vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()

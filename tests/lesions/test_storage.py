@@ -11,7 +11,7 @@ from support import read_sheet, save, save_dicom, save_nifti, save_series, write
 import noctule
 from noctule.cohort.phantoms import write_lesions
 from noctule.scans.masks.reading import read_mask
-from noctule.workflows import predicting
+from noctule.tasks.segmentation import predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -148,9 +148,9 @@ def test_a_seg_that_fails_costs_no_other_result(finder, tmp_path, monkeypatch):
     inputs = [
         save_series(tmp_path / n, values.astype(np.int16), PixelSpacing=[1.2] * 2) for n in "ab"
     ]
-    write = predicting.to_dicom_seg
+    write = predictor.to_dicom_seg
     monkeypatch.setattr(
-        predicting, "to_dicom_seg", lambda s, m: 1 / 0 if s.path.name == "a" else write(s, m)
+        predictor, "to_dicom_seg", lambda s, m: 1 / 0 if s.path.name == "a" else write(s, m)
     )
     first, second = noctule.predict(run, inputs, tmp_path / "out", dicom_seg=True)
     assert "no DICOM SEG could be made" in first["error"]

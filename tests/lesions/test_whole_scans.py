@@ -18,7 +18,7 @@ from support import (
 import noctule
 from noctule import InputError
 from noctule.cohort.phantoms import write_lesions
-from noctule.studies.lesion_metrics import ScanScore, ScoredScans
+from noctule.tasks.segmentation.metrics import LesionResults, ScanScore
 
 SMALL = {"hidden_nodes": 100}
 
@@ -239,5 +239,5 @@ def test_check_counts_lesions_and_foresees_too_few_patients(tmp_path):
 def test_no_false_positive_in_a_few_scans_is_no_certainty():
     one = np.ones(1)
     perfect = ScanScore(one, one > 0, one.astype(int), 1, 1, 8.0, 8.0, 8.0, None)
-    rate = ScoredScans([perfect] * 4, np.arange(4)).summarise(1, 0)["false_positives_per_scan"]
+    rate = LesionResults([perfect] * 4, np.arange(4)).summarise(1, 0)["false_positives_per_scan"]
     assert rate["value"] == rate["low"] == 0 < 0.5 <= rate["high"]

@@ -1,79 +1,99 @@
-"""Each command: call its workflow, print the result, and return the exit status."""
+"""Each command: its options, and a function that runs it, prints and returns the exit status.
 
-from typing import Any
+Imports are inside the functions, so that a command loads only what it needs.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Annotated, Any
 
 import noctule
+from noctule import options
 from noctule.foundation.errors import count
 from noctule.foundation.writing import printable
+from noctule.options import Help
 
 SOME_FAILED = 1
 
 
-def _run(workflow: str, options: dict[str, Any]) -> Any:
-    from noctule.cli.bars import progress_bars
+@dataclass(frozen=True, kw_only=True)
+class JsonCheckOptions(options.CheckOptions):
+    __doc__ = options.CheckOptions.__doc__
+
+    json: Annotated[bool, Help("Print every finding as JSON.")] = False
+
+
+@dataclass(frozen=True)
+class RecipesOptions:
+    """List the recipes, or print the settings of one."""
+
+    name: Annotated[str | None, Help("The recipe to print.", "NAME", positional=True)] = None
+
+
+@dataclass(frozen=True)
+class CacheOptions:
+    """Show the feature cache, or empty it."""
+
+    clear: Annotated[bool, Help("Remove every entry.")] = False
+
+
+def _call(name: str, given: dict[str, Any]) -> Any:
+    from noctule.cli.display import progress_bars
 
     with progress_bars() as progress:
-        return getattr(noctule, workflow)(progress=progress, **options)
+        return getattr(noctule, name)(progress=progress, **given)
 
 
-def _report(workflow: str, options: dict[str, Any]) -> int:
-    result = _run(workflow, options)
+def _validate(name: str, **given: Any) -> int:
     from noctule.cli.display import show
-    from noctule.reporting.pages import summary_page
 
-    show(summary_page(result.metrics))
-    if origin := result.metrics["audit"]["patients_from"]:
+    run = _call(name, given)
+    show(run.summary())
+    if origin := run.metrics["audit"]["patients_from"]:
         print(printable(f"Patients were taken from {origin}."))
-    print(f"Report: {printable(str(result.report))}")
+    print(printable(f"Report: {run.report}"))
     return 0
 
 
-def demo(**options: Any) -> int:
+def _demo(**given: Any) -> int:
     print("The demo's scans are synthetic phantoms. The training on them is real.", flush=True)
-    return _report("demo", options)
+    return _validate("demo", **given)
 
 
-def train(**options: Any) -> int:
-    return _report("train", options)
-
-
-def evaluate(**options: Any) -> int:
-    return _report("evaluate", options)
-
-
-def compare(**options: Any) -> int:
-    return _report("compare", options)
-
-
-def predict(**options: Any) -> int:
+def _predict(**given: Any) -> int:
     from noctule.cli.display import show
 
-    result = _run("predict", options)
-    show(result.page())
-    return SOME_FAILED if result.failed else 0
+    run = _call("predict", given)
+    show(run.summary())
+    return SOME_FAILED if run.failed else 0
 
 
-def check(json: bool = False, **options: Any) -> int:
-    from dataclasses import asdict
+def _check(json: bool = False, **given: Any) -> int:
     from json import dumps
 
-    audit = _run("check", options)
+    from noctule.cli.display import show
+    from noctule.reporting.cohort import audit_page
+
+    audit = asdict(_call("check", given))
     if json:
-        print(dumps(asdict(audit), indent=1))
+        print(dumps(audit, indent=1))
     else:
-        from noctule.cli.display import show
-        from noctule.reporting.cohort import audit_page
-
-        show(audit_page(asdict(audit)))
-    return SOME_FAILED if audit.unreadable else 0
+        show(audit_page(audit))
+    return SOME_FAILED if audit["unreadable"] else 0
 
 
-def export(**options: Any) -> int:
-    print(f"Wrote {printable(str(noctule.export(**options)))}")
+def _report(**given: Any) -> int:
+    print(printable(f"Report: {_call('report', given).report}"))
     return 0
 
 
-def recipes(name: str | None = None) -> int:
+def _export(**given: Any) -> int:
+    print(printable(f"Wrote {noctule.export(**given)}"))
+    return 0
+
+
+def _recipes(name: str | None = None) -> int:
     from noctule.recipes.catalogue import recipe_summaries, recipe_text
 
     lines = (f"{each:14}{summary}\n" for each, summary in recipe_summaries().items())
@@ -81,7 +101,7 @@ def recipes(name: str | None = None) -> int:
     return 0
 
 
-def cache(clear: bool = False) -> int:
+def _cache(clear: bool = False) -> int:
     from noctule.features.cache import FeatureCache, cache_folder, size_limit
 
     entries, size = FeatureCache(cache_folder()).trim(0 if clear else float("inf"))
@@ -90,3 +110,17 @@ def cache(clear: bool = False) -> int:
         f"{size_limit() / 1e9:g} GB"
     )
     return 0
+
+
+COMMANDS: dict[str, tuple[type, Callable[..., int]]] = {
+    "demo": (options.DemoOptions, _demo),
+    "check": (JsonCheckOptions, _check),
+    "train": (options.TrainOptions, partial(_validate, "train")),
+    "predict": (options.PredictOptions, _predict),
+    "evaluate": (options.EvaluateOptions, partial(_validate, "evaluate")),
+    "compare": (options.CompareOptions, partial(_validate, "compare")),
+    "report": (options.ReportOptions, _report),
+    "export": (options.ExportOptions, _export),
+    "recipes": (RecipesOptions, _recipes),
+    "cache": (CacheOptions, _cache),
+}

@@ -1,28 +1,31 @@
 """Reading and preparing scans, and extracting their features."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from noctule.features.cache import FeatureCache
-from noctule.foundation.hardware import Hardware, Mapper
+from noctule.foundation.hardware import Hardware
 from noctule.foundation.types import Array
-from noctule.foundation.workers import batches, stop_if_abandoned
-from noctule.scans.reading import UnreadableError, read_source, reading_workers
+from noctule.foundation.workers import stop_if_abandoned
+from noctule.scans.reading import UnreadableError, read_source
 from noctule.scans.source import Source
 from noctule.scans.views import Views, ViewSettings, prepare_views
 
 Features = Mapping[str, Tensor]
-"""One scan's named arrays, on the CPU. The first axis of each counts the scan's views."""
+"""One scan's named arrays, on the CPU."""
+
+SLICES = "slices"  # the feature that says which slice of the file each view stands for
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """Turns uint8 images, (n, 3, size, size), into named arrays with a row for each.
+    """A function from uint8 images, (n, 3, size, size), to named arrays with one row for each.
 
-    `cache_key` names everything but the images that shapes the result; None means "do not cache".
+    `cache_key` names everything besides the images that affects the result. With None, the features
+    are not cached.
     """
 
     extract: Callable[[Tensor], Features]
@@ -30,23 +33,17 @@ class Extractor:
 
 
 PIXELS = Extractor(lambda images: {"images": images})
-"""For recipes that train a network on the images themselves."""
-
-
-@dataclass(frozen=True, eq=False)
-class Described:
-    """A scan's features, and the slice of the file that each view stands for."""
-
-    features: Features
-    slices: Array
+"""The extractor of recipes that train a network on the images themselves."""
 
 
 @dataclass(frozen=True)
 class FeatureLoader:
-    """Everything that decides a scan's features. `dimensions` is 2 for images, 3 for volumes.
+    """Reads scans, prepares their views and extracts features, with one row for each view.
 
-    A batch's size moves the last digits of a result. `whole_batches` fills up short ones, so that
-    training gives the same result whichever scans the cache already held.
+    Attributes:
+        dimensions: 2 for images and 3 for volumes.
+        pad_batches: whether to pad short batches. The size of a batch changes the last digits of a
+            feature, and training must give the same result whichever scans were in the cache.
     """
 
     view: ViewSettings
@@ -54,20 +51,10 @@ class FeatureLoader:
     dimensions: int
     hardware: Hardware
     cache: FeatureCache | None = None
-    whole_batches: bool = False
-
-    def load(
-        self, sources: Sequence[Source], spread: Mapper
-    ) -> Iterator[Described | UnreadableError]:
-        """Each scan's features in order, streamed; or the reason why it has none."""
-        together = self.hardware.batch_size if self.dimensions == 2 else 1
-        for results in spread(
-            self.load_batch, batches(sources, together), reading_workers(sources)
-        ):
-            yield from results
+    pad_batches: bool = False
 
     def views(self, source: Source) -> Views | UnreadableError:
-        """A scan as the extractor is given it."""
+        """Read a scan and prepare it for the extractor, or return why that failed."""
         try:
             scan = read_source(source)
         except UnreadableError as error:
@@ -80,13 +67,15 @@ class FeatureLoader:
             return UnreadableError(source.path, reason)
         return prepare_views(scan, self.view)
 
-    def load_batch(self, sources: Sequence[Source]) -> list[Described | UnreadableError]:
-        """The same for a few scans, as one task."""
+    def load(self, sources: Sequence[Source]) -> list[Features | UnreadableError]:
+        """Return each scan's features, or why it could not be read."""
         prepared = [self.views(source) for source in sources]
         readable = [views.images for views in prepared if isinstance(views, Views)]
         features = iter(self._cached(readable))
         return [
-            Described(next(features), views.slices) if isinstance(views, Views) else views
+            {**next(features), SLICES: torch.tensor(views.slices.tolist())}
+            if isinstance(views, Views)
+            else views
             for views in prepared
         ]
 
@@ -112,9 +101,9 @@ class FeatureLoader:
         for batch in images.split(self.hardware.batch_size):
             stop_if_abandoned()
             with torch.no_grad():
-                filling = self.hardware.batch_size - len(batch) if self.whole_batches else 0
-                described = self.extractor.extract(torch.cat([batch, *[batch[:1]] * filling]))
-            parts.append({name: array[: len(batch)] for name, array in described.items()})
+                padding = self.hardware.batch_size - len(batch) if self.pad_batches else 0
+                features = self.extractor.extract(torch.cat([batch, *[batch[:1]] * padding]))
+            parts.append({name: array[: len(batch)] for name, array in features.items()})
         sizes = [len(each) for each in scans]
         split = {name: torch.cat([p[name] for p in parts]).cpu().split(sizes) for name in parts[0]}
         return [

@@ -1,1 +1,1 @@
-"""The methods. Each is a short module, and a TOML file beside it that holds its settings."""
+"""The methods. Each has a short module, and a TOML file beside it that holds its settings."""

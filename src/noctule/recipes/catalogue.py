@@ -1,36 +1,34 @@
-"""Recipes by name or file, with settings changed. Listing them loads no heavy library."""
+"""Loading recipes by name or from a file. Listing them loads no heavy library."""
 
 import importlib
 import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from noctule.foundation.errors import InputError, unknown
+from noctule.options import Changes
 
 if TYPE_CHECKING:
     from noctule.recipes.base import Recipe
-
-Changes = Mapping[str, Any] | Iterable[str]
-"""Settings by dotted key: `{"view.size": 280}` or `["view.size=280"]`."""
 
 SHARED = Path(__file__).parent / "shared"
 FILES = {file.stem: file for file in sorted(Path(__file__).parent.glob("*/*.toml"))}
 
 
 def recipe_summaries() -> dict[str, str]:
-    """Each built-in recipe's name and the first line of its file."""
+    """Return each built-in recipe's name and the first line of its file."""
     names = sorted(FILES, key=lambda name: name != "default")
     return {name: recipe_text(name).partition("\n")[0].lstrip("# ") for name in names}
 
 
 def recipe_text(name: str) -> str:
-    """A built-in recipe's TOML. A line `# include: NAME` stands for settings that many share."""
+    """Return a built-in recipe's TOML, with each `# include: NAME` replaced by shared settings."""
     if name not in FILES:
         raise unknown("recipe", name, FILES)
     return re.sub(
@@ -41,7 +39,7 @@ def recipe_text(name: str) -> str:
 
 
 def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
-    """A built-in recipe, or a TOML file that names one and changes some of its settings."""
+    """Load a built-in recipe, or a TOML file that names one, and apply these changes in order."""
     name, from_file = os.fspath(source), {}
     if name.lower().endswith(".toml"):
         from_file = _read_file(Path(name))
@@ -55,7 +53,7 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
 
 
 def build_recipe(values: Mapping[str, Any]) -> "Recipe":
-    """A recipe from all of its settings, as a model file holds them."""
+    """Build a recipe from all of its settings, as a model file holds them."""
     # The code to load comes from our own file, never from `values`.
     name = values["recipe"]
     method = tomllib.loads(recipe_text(name))["method"]
@@ -65,7 +63,7 @@ def build_recipe(values: Mapping[str, Any]) -> "Recipe":
 
 
 def parse_value(text: str) -> Any:
-    """A TOML or JSON value, or else the text as it is."""
+    """Parse a TOML or JSON value. Any other text is returned unchanged."""
     with suppress(ValueError):
         spelt = text.lower() if text in ("True", "False") else text
         return tomllib.loads(f"value = {spelt}")["value"]
@@ -110,7 +108,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     if found and f"{search}.optimizer" in places:  # each optimiser has options of its own
         places[f"{search}.optimizer"][0].setdefault("options", {})[option] = value
         return
-    # The end of a key will do where only one setting ends so.
+    # The end of a key is enough if only one setting ends that way.
     matches = [key] if key in places else [name for name in places if name.endswith(f".{key}")]
     if len(matches) > 1:
         raise InputError(f"The setting {key!r} could be {' or '.join(matches)}. Give it in full.")
@@ -121,7 +119,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _places(table: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
-    """Each setting's dotted key, the table that holds it, and its key there."""
+    """Yield each setting's dotted key, the table that holds it, and its key in that table."""
     for key, value in table.items() if isinstance(table, dict) else enumerate(table):
         is_tables = isinstance(value, list) and value and isinstance(value[0], dict)
         if not isinstance(value, dict):

@@ -1,1 +1,1 @@
-"""Results to words, tables and pictures: one model of a page, shown as HTML or in a terminal."""
+"""Pages of text, tables, charts and pictures, shown as HTML or in a terminal. It knows no task."""

@@ -1,15 +1,22 @@
-"""The parts that a report is made of. They hold plain text; escaping is the renderer's job."""
+"""The parts that a report is made of. They hold plain text, which the renderer escapes."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from noctule.foundation.types import Array
+
 Span = tuple[float, float]
+Metrics = Mapping[str, Any]
+"""The content of metrics.json, or a part of it."""
+
+PERCENT = "{:.1%}"
 
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph, or with `code` a command."""
+    """A paragraph, or a command if `code` is set."""
 
     text: str
     code: bool = False
@@ -17,7 +24,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Table:
-    """`shades`, in [0, 1], tints the cells after each row's first."""
+    """A table. `shades`, from 0 to 1, tints the cells after each row's first."""
 
     title: str
     header: Sequence[str]
@@ -28,7 +35,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Series:
-    """Points of a chart. `band` gives a low and a high value for each."""
+    """The points of one curve. `band` gives a low and a high value for each."""
 
     name: str
     x: Sequence[float]
@@ -39,7 +46,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """An axis without a span fits its data."""
+    """Curves on shared axes. An axis without a span is fitted to its data."""
 
     title: str
     x_label: str
@@ -52,11 +59,19 @@ class Chart:
 
 @dataclass(frozen=True)
 class Picture:
-    """A JPEG, a short title and small print."""
+    """A JPEG in base64, with a short title and a line of small print."""
 
-    content: bytes
+    jpeg: str
     title: str
     detail: str = ""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How a metric is shown: its title, and the format of its values."""
+
+    title: str
+    form: str = PERCENT
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,8 @@ class Gallery:
 
 
 Block = Text | Table | Chart | Gallery
+Figures = Mapping[str, Sequence[Block]]
+"""Blocks by the title of their section."""
 
 
 @dataclass(frozen=True)
@@ -78,33 +95,35 @@ class Page:
     title: str
     headline: Sequence[str]
     doubts: Sequence[str]
-    sections: Mapping[str, Sequence[Block]]
+    sections: Figures
 
 
 def short_path(path: str) -> str:
-    """Enough of a path to find the scan by."""
+    """Shorten a path, keeping enough of it to find the scan."""
     parts = path.replace("\\", "/").split("/")
     return path if len(path) <= 48 or len(parts) <= 2 else ".../" + "/".join(parts[-2:])
 
 
-def percent(value: float | None) -> str:
-    """'91.2%'."""
-    return figure(value, "{:.1%}")
-
-
-def figure(value: float | None, form: str) -> str:
-    """A number in this format, or 'n/a'."""
+def number(value: float | None, form: str) -> str:
+    """Format a number, or give 'n/a' for None."""
     return "n/a" if value is None else form.format(value)
 
 
-def with_interval(estimate: Mapping[str, Any], form: str = "{:.1%}") -> str:
-    """'91.2% (88.0 to 93.9)'."""
-    value, low, high = (figure(estimate[key], form) for key in ("value", "low", "high"))
+def with_interval(estimate: Mapping[str, Any], form: str = PERCENT) -> str:
+    """Format an estimate as '91.2% (88.0 to 93.9)'."""
+    value, low, high = (number(estimate[key], form) for key in ("value", "low", "high"))
     return (
         value if estimate["low"] is None else f"{value} ({low.rstrip('%')} to {high.rstrip('%')})"
     )
 
 
-def in_words(estimate: Mapping[str, Any], form: str = "{:.1%}") -> str:
-    """'91.2% (95% interval 88.0 to 93.9)'."""
+def in_words(estimate: Mapping[str, Any], form: str = PERCENT) -> str:
+    """Format an estimate as '91.2% (95% interval 88.0 to 93.9)'."""
     return with_interval(estimate, form).replace("(", "(95% interval ")
+
+
+def jpeg(pixels: Array) -> str:
+    """Encode a uint8 picture for a `Picture`."""
+    from noctule.scans.drawing import encode_picture  # pages without pictures need no SciPy
+
+    return base64.b64encode(encode_picture(pixels)).decode()

@@ -1,19 +1,20 @@
-"""The audit, as tables and pictures."""
+"""The audit's findings as tables and pictures."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
-from noctule.cohort.cohort import Cohort
 from noctule.foundation.errors import count
-from noctule.reporting.blocks import Block, Gallery, Page, Picture, Table, short_path
-from noctule.scans.drawing import encode_picture
+from noctule.reporting.blocks import Block, Gallery, Metrics, Page, Picture, Table, jpeg, short_path
+
+if TYPE_CHECKING:
+    from noctule.cohort.cohort import Cohort
 
 MOST_LISTED = 4
 MOST_PICTURES = 12
 
 
-def audit_page(audit: Mapping[str, Any]) -> Page:
-    """What `noctule check` prints."""
+def audit_page(audit: Metrics) -> Page:
+    """Return the page that `noctule check` prints."""
     doubts = audit_doubts(audit)
     headline = (
         f"Found {count(len(doubts), 'thing')} to look at." if doubts else "No problems found."
@@ -21,13 +22,13 @@ def audit_page(audit: Mapping[str, Any]) -> Page:
     return Page("Audit", [headline], doubts, {"Cohort": list(cohort_tables(audit))})
 
 
-def audit_doubts(audit: Mapping[str, Any]) -> list[str]:
-    """Every finding that should make a reader doubt a result."""
+def audit_doubts(audit: Metrics) -> list[str]:
+    """Return every finding that should make a reader doubt a result."""
     return [*(shortcut["explanation"] for shortcut in audit["shortcuts"]), *audit["problems"]]
 
 
-def cohort_tables(audit: Mapping[str, Any]) -> Iterator[Table]:
-    """Counts by class, and what kinds of file there are."""
+def cohort_tables(audit: Metrics) -> Iterator[Table]:
+    """Yield the counts by class, and the kinds of file."""
     rows = [
         [name, f"{n:,}", f"{audit['patients_by_class'][name]:,}"]
         for name, n in audit["classes"].items()
@@ -50,13 +51,13 @@ def cohort_tables(audit: Mapping[str, Any]) -> Iterator[Table]:
     yield Table("Files", ["", "Found (count)"], facts, f"Read from {audit['read_from']}.")
 
 
-def audit_pictures(cohort: Cohort, audit: Mapping[str, Any]) -> Iterator[Block]:
-    """Copies side by side, and the images that the strongest shortcut tells apart."""
+def audit_pictures(cohort: "Cohort", audit: Metrics) -> Iterator[Block]:
+    """Yield copies side by side, and the images that the strongest shortcut tells apart."""
 
     def picture(row: int, title: str) -> Picture:
         size = " x ".join(map(str, cohort.profiles[row].shape))
         return Picture(
-            encode_picture(cohort.profiles[row].thumbnail),
+            jpeg(cohort.profiles[row].thumbnail),
             title,
             f"{short_path(cohort.cases[row].path)}, {size}",
         )

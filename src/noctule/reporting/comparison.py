@@ -1,94 +1,84 @@
-"""A comparison of recipes in sentences and tables."""
+"""The report of a comparison of recipes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from noctule.reporting.blocks import Block, Chart, Series, Table, in_words, with_interval
-from noctule.reporting.metrics import Metrics
-
-FORMS = {"balanced_accuracy": "{:.1%}"}
-DIFFERENCE_FORMS = {"balanced_accuracy": "{:+.1%}"}
-
-
-def headline(metrics: Metrics) -> list[str]:
-    """The highest score, and which differences exceed the noise."""
-    key, title = metrics["measure"]["key"], metrics["measure"]["title"]
-    best = max(metrics["recipes"], key=lambda run: run["cross_validation"][key]["value"] or 0)
-    clear = [
-        f"{each['recipe']} is {_verdict(each)} than {each['against']}"
-        for each in metrics["differences"]
-        if _verdict(each)
-    ]
-    verdict = "No difference exceeds the noise."
-    if clear:
-        rest = " No other difference does." if len(clear) < len(metrics["differences"]) else ""
-        verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
-    return [
-        f"{title} was highest with {best['name']}: "
-        f"{in_words(best['cross_validation'][key], FORMS.get(key, '{:.2f}'))}.",
-        verdict,
-    ]
+from noctule.reporting.blocks import (
+    Block,
+    Chart,
+    Metric,
+    Metrics,
+    Series,
+    Table,
+    in_words,
+    with_interval,
+)
+from noctule.reporting.report import Report
 
 
-def doubts(metrics: Metrics) -> Iterator[str]:
-    """The winner's curse."""
-    if len(metrics["recipes"]) > 2:
-        yield (
-            "The highest of several scores is optimistic. Confirm the recipe you choose on other "
-            "patients."
-        )
+@dataclass(frozen=True)
+class ComparisonReport(Report):
+    """`metric` says how to show the one metric by which the recipes are compared."""
 
+    metric: Metric
 
-def tables(metrics: Metrics) -> Iterator[Table]:
-    """One row for each recipe."""
-    key = metrics["measure"]["key"]
-    differences = {each["recipe"]: each for each in metrics["differences"]}
-    numbers = {run["name"]: number for number, run in enumerate(metrics["recipes"], 1)}
-    rows = []
-    for run in metrics["recipes"]:
-        against = ["", "", ""]
-        if each := differences.get(run["name"]):
-            against = [
-                str(numbers[each["against"]]),
-                with_interval(each, DIFFERENCE_FORMS.get(key, "{:+.2f}")),
-                _verdict(each) or "within noise",
-            ]
-        score = with_interval(run["cross_validation"][key], FORMS.get(key, "{:.2f}"))
-        rows.append(
-            [f"{numbers[run['name']]}. {run['name']}", score, *against, f"{run['seconds']:.0f}"]
-        )
-    yield Table(
-        "Recipes on identical folds",
-        ["Recipe", metrics["measure"]["title"], "Against", "Difference", "Verdict", "Seconds"],
-        rows,
-        "The differences' intervals allow for the variation between training sets and for the "
-        "number of comparisons. A recipe that reuses an earlier one's features or networks takes "
-        "less time.",
-    )
+    @property
+    def key(self) -> str:
+        """The metric's name in metrics.json."""
+        return str(self.metrics["measure"]["key"])
 
-
-def breakdowns(metrics: Metrics) -> Iterator[Block]:
-    """Each recipe's score in each fold, and where its own report lies."""
-    key, series = metrics["measure"]["key"], []
-    for run in metrics["recipes"]:
-        scores = [
-            (n, fold[key])
-            for n, fold in enumerate(run["cross_validation"]["folds"], 1)
-            if fold[key] is not None
+    def headline(self) -> list[str]:
+        runs, differences = self.metrics["recipes"], self.metrics["differences"]
+        best = max(runs, key=lambda run: run["cross_validation"][self.key]["value"] or 0)
+        clear = [
+            f"{each['recipe']} is {_verdict(each)} than {each['against']}"
+            for each in differences
+            if _verdict(each)
         ]
-        series.append(
-            Series(run["name"], [n for n, _ in scores], [score for _, score in scores], "both")
+        verdict = "No difference exceeds the noise."
+        if clear:
+            rest = " No other difference does." if len(clear) < len(differences) else ""
+            verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
+        score = in_words(best["cross_validation"][self.key], self.metric.form)
+        return [f"{self.metric.title} was highest with {best['name']}: {score}.", verdict]
+
+    def doubts(self) -> Iterator[str]:
+        if len(self.metrics["recipes"]) > 2:
+            yield (
+                "The highest of several scores is optimistic. Confirm the recipe that you choose "
+                "on other patients."
+            )
+
+    def tables(self) -> Iterator[Table]:
+        runs, form, rows = self.metrics["recipes"], self.metric.form, []
+        differences = {each["recipe"]: each for each in self.metrics["differences"]}
+        places = {run["name"]: place for place, run in enumerate(runs, 1)}
+        for run in runs:
+            against = ["", "", ""]
+            if each := differences.get(run["name"]):
+                signed = with_interval(each, form.replace(":", ":+"))
+                against = [str(places[each["against"]]), signed, _verdict(each) or "within noise"]
+            name = f"{places[run['name']]}. {run['name']}"
+            score = with_interval(run["cross_validation"][self.key], form)
+            rows.append([name, score, *against, f"{run['seconds']:.0f}"])
+        yield Table(
+            "Recipes on identical folds",
+            ["Recipe", self.metric.title, "Against", "Difference", "Verdict", "Seconds"],
+            rows,
+            "The intervals of the differences allow for the variation between training sets and "
+            "for the number of comparisons. A recipe takes less time if it reuses the features or "
+            "networks of an earlier one.",
         )
-    yield Chart("By fold", "Fold", metrics["measure"]["title"], series)
-    yield Table(
-        "Each recipe's own run",
-        ["Recipe", "Report"],
-        [[run["name"], f"{run['folder']}/report.html"] for run in metrics["recipes"]],
-    )
 
-
-def illustrations(metrics: Metrics, evidence: None) -> Iterable[tuple[str, Iterable[Block]]]:
-    """The pictures are in each recipe's own report."""
-    return ()
+    def breakdowns(self) -> Iterator[Block]:
+        runs, series = self.metrics["recipes"], []
+        for run in runs:
+            folds = enumerate(run["cross_validation"]["folds"], 1)
+            scores = {n: fold[self.key] for n, fold in folds if fold[self.key] is not None}
+            series.append(Series(run["name"], [*scores], [*scores.values()], "both"))
+        yield Chart("By fold", "Fold", self.metric.title, series)
+        rows = [[run["name"], f"{run['folder']}/report.html"] for run in runs]
+        yield Table("Each recipe's own run", ["Recipe", "Report"], rows)
 
 
 def _verdict(difference: Metrics) -> str:

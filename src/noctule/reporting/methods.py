@@ -1,17 +1,19 @@
-"""A methods paragraph, written from what ran."""
+"""The sections on training and methods, written from what actually ran."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from statistics import fmean
 
 from noctule.foundation.errors import count
-from noctule.reporting.blocks import Block, Text
+from noctule.reporting.blocks import Block, Chart, Metrics, Series, Table, Text
+
+MOST_CURVES = 6
 
 
-def methods_blocks(metrics: Mapping[str, Any]) -> Iterator[Block]:
-    """The paragraph, its sources, and the command that repeats the run."""
+def methods_blocks(metrics: Metrics) -> Iterator[Block]:
+    """Yield the methods paragraph, its sources, and the command that repeats the run."""
     audit, versions = metrics["audit"], dict(metrics["versions"])
     patients = f" of {count(audit['patients'], 'patient')}" if audit["patients_from"] else ""
-    classes = ", ".join(f"{name}: {number:,}" for name, number in audit["classes"].items())
+    classes = ", ".join(f"{name}: {n:,}" for name, n in audit["classes"].items())
     sentences = [
         "We analysed "
         f"{count(audit['images'], 'scan')}{patients}{f' ({classes})' if classes else ''} with "
@@ -29,14 +31,14 @@ def methods_blocks(metrics: Mapping[str, Any]) -> Iterator[Block]:
     yield Text(metrics["command"], code=True)
 
 
-def _validation(metrics: Mapping[str, Any]) -> str:
+def _validation(metrics: Metrics) -> str:
     options, audit = metrics["options"], metrics["audit"]
     if "external" in metrics:
         return (
             "The saved model was applied unchanged. Scans and patients that it was trained on "
             f"were left out ({len(metrics['left_out']):,} scans)."
         )
-    unit = "patient" if audit["patients_from"] else "image, as no patients were known"
+    unit = "patient" if audit["patients_from"] else "image, because no patients were known"
     design = (
         f"leaving out one value of {options['split_by']!r} at a time"
         if options["split_by"]
@@ -56,7 +58,42 @@ def _validation(metrics: Mapping[str, Any]) -> str:
         )
     if "test" in metrics:
         text += (
-            f" It alone scored the test set, less {count(len(audit['test_overlap']), 'scan')} "
-            "with a copy or a patient in training."
+            " Only the final model scored the test set, from which we excluded "
+            f"{count(len(audit['test_overlap']), 'scan')} with a copy or a patient in training."
         )
     return text
+
+
+def training_blocks(metrics: Metrics) -> Iterator[Block]:
+    """Yield the course of each search, and the tables that the recipe noted in the final fit."""
+    fits = metrics.get("fits", [])
+    names = ["Final model", *(f"Fold {fold_name(fit)}" for fit in fits[1:])]
+    rows = []
+    for searches in zip(*(fit.get("searches", []) for fit in fits), strict=True):
+        if len(searches[0]["history"]) < 2:
+            continue
+        series = [
+            Series(name, *zip(*[(1, search["start"]), *search["history"]], strict=True))
+            for name, search in list(zip(names, searches, strict=True))[:MOST_CURVES]
+        ]
+        yield Chart(searches[0]["title"], "Evaluations", searches[0]["cost"], series)
+        start, best = (fmean(search[key] for search in searches) for key in ("start", "best"))
+        rows.append(
+            [searches[0]["title"], f"{start:.4f}", f"{best:.4f}", f"{1 - best / (start or 1):.1%}"]
+        )
+    if rows:
+        yield Table(
+            "What the search gained",
+            ["Search", "Cost at the start", "At the end", "Gain"],
+            rows,
+            "These are means of all fits, measured on training patients. On new patients the gain "
+            "is smaller, or absent; `compare --controls` measures it.",
+        )
+    for table in fits[0].get("tables", []) if fits else []:
+        note = f"These values are those of the final model. {table.get('note', '')}".strip()
+        yield Table(table["title"], table["header"], table["rows"], note)
+
+
+def fold_name(fold: Metrics) -> str:
+    """Name a fold as '3', or as '3, repeat 2'."""
+    return str(fold["fold"]) + (f", repeat {fold['repeat']}" if fold["repeat"] > 1 else "")

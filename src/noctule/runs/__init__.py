@@ -1,1 +1,1 @@
-"""What is kept on disk: the model file and the output folder."""
+"""Running a task, and what a run keeps on disk: its model, its results and its report."""

@@ -1,4 +1,4 @@
-"""The output folder: nothing of the user's is lost, and an unfinished run can go on."""
+"""The output folder. It never loses a user's files, and an unfinished run in it can resume."""
 
 import json
 import os
@@ -12,39 +12,49 @@ from filelock import FileLock, Timeout
 
 from noctule.foundation.checksums import checked_line, read_checked_lines
 from noctule.foundation.errors import InputError, in_a_list
+from noctule.foundation.types import PathLike
 from noctule.foundation.writing import write_whole
 from noctule.scans.finding import MANIFEST, is_hidden
 
 UNFINISHED = ".unfinished"
 LOCK = ".noctule.lock"
+FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"
+METRICS_FILE = "metrics.json"
 RESUMING = ("train", "compare")
 COMMANDS = (*RESUMING, "predict", "evaluate", "demo")
-LIKELY_INPUTS = ("predictions.csv", "lesions.csv", "recipe.toml")  # among the names of results
+LIKELY_INPUTS = ("predictions.csv", "lesions.csv", "recipe.toml")  # results that users reuse
 
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """Results are gathered in a hidden subfolder, and moved up only when all are there."""
+    """Results are gathered in a hidden subfolder, and are moved up only when all are there."""
 
     path: Path
     command: str
     overwrite: bool
 
+    @classmethod
+    def open(cls, out: PathLike, command: str, overwrite: bool) -> "OutputFolder":
+        """Return the folder, after checking that this command may write there."""
+        folder = cls(Path(out).expanduser(), command, overwrite)
+        folder.require_free()
+        return folder
+
     @property
     def work(self) -> Path:
-        """Where finished steps wait for a resumed run."""
+        """The subfolder that keeps checkpoints for a resumed run."""
         return self.path / UNFINISHED
 
     @property
     def staged(self) -> Path:
-        """Where results are written."""
+        """The subfolder that results are written to."""
         return self.work / "results"
 
     def require_free(self, identity: str | None = None) -> None:
-        """Stop if writing here could replace something unasked.
+        """Raise InputError if writing here could replace something without being asked to.
 
-        Before the command's `identity` is known, any unfinished run might be its own.
+        Until the command's `identity` is known, any unfinished run might be its own.
         """
         nearest = next(
             folder for folder in (self.path, *self.path.absolute().parents) if folder.exists()
@@ -82,8 +92,10 @@ class OutputFolder:
         `inputs` lists the files that the command reads. None of them is ever replaced or removed.
         """
         self.require_free()
-        self._spare(inputs, [*self.written(), *(self.path / name for name in LIKELY_INPUTS)])
-        with self._alone():
+        self._refuse_to_replace(
+            inputs, [*self.written(), *(self.path / name for name in LIKELY_INPUTS)]
+        )
+        with self._locked():
             self.require_free(identity)
             stale = self.staged if self._unfinished() == identity else self.work
             shutil.rmtree(stale, ignore_errors=True)
@@ -93,12 +105,12 @@ class OutputFolder:
             self._publish(inputs)
 
     def written(self) -> set[Path]:
-        """The files that the same command wrote here before."""
+        """Return the files that the same command wrote here before."""
         command, files = self._manifest()
         return {(self.path / name).resolve() for name in files if command == self.command}
 
-    def _alone(self) -> AbstractContextManager[object]:
-        """Two commands in one folder would mix their results. A killed one's lock ends with it."""
+    def _locked(self) -> AbstractContextManager[object]:
+        """Keep other commands out of the folder. The lock ends if this process is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             return FileLock(self.path / LOCK).acquire(blocking=False)
@@ -107,9 +119,11 @@ class OutputFolder:
                 f"Another command is writing in {self.path}. Wait for it, or choose another --out."
             ) from None
 
-    def _spare(self, inputs: Callable[[], Iterable[Path]], doomed: Iterable[Path]) -> None:
-        # By identity rather than by name, since links and letter case give a file many names.
-        identities = {_identity(file) for file in doomed if file.is_file()}
+    def _refuse_to_replace(
+        self, inputs: Callable[[], Iterable[Path]], replaced: Iterable[Path]
+    ) -> None:
+        # Files are compared by identity, since links and letter case give one file many names.
+        identities = {_identity(file) for file in replaced if file.is_file()}
         for file in inputs() if identities else ():
             if file.is_file() and _identity(file) in identities:
                 raise InputError(
@@ -118,7 +132,7 @@ class OutputFolder:
                 )
 
     def _protected(self) -> str:
-        """Another command's training that writing here would spoil, even with `overwrite`."""
+        """Describe any other command's training here, which even `overwrite` must not spoil."""
         here, previous = self.path.resolve(), self._manifest()[0]
         if previous in RESUMING and previous != self.command:
             return "a trained run" if previous == "train" else "a comparison"
@@ -136,9 +150,9 @@ class OutputFolder:
         files = sorted(
             f.relative_to(self.staged).as_posix() for f in self.staged.rglob("*") if f.is_file()
         )
-        self._spare(inputs, (self.path / name for name in files))
+        self._refuse_to_replace(inputs, (self.path / name for name in files))
         command, earlier = self._manifest()
-        # Only what the same command wrote here before is stale; all else is the user's.
+        # Only what the same command wrote here before is stale. Everything else is the user's.
         for name in set(earlier if command == self.command else ()) - set(files):
             if (stale := self.path / name).resolve().is_relative_to(self.path.resolve()):
                 stale.unlink(missing_ok=True)
@@ -152,7 +166,7 @@ class OutputFolder:
         return next(read_checked_lines(self.work / "identity"), None)
 
     def _manifest(self) -> tuple[str, list[str]]:
-        """The command that last wrote here, and its files."""
+        """Return the command that last wrote here, and its files."""
         try:
             command, files = json.loads((self.path / MANIFEST).read_bytes())
             # A run whose files were deleted by hand is no longer there.
@@ -160,8 +174,8 @@ class OutputFolder:
                 return str(command), list(files)
         except (OSError, ValueError, TypeError):
             pass
-        # Without the list nothing counts as stale, but the results still show whose they are.
-        if (self.path / "metrics.json").is_file():
+        # Without the list nothing counts as stale, but the files show which command wrote them.
+        if (self.path / METRICS_FILE).is_file():
             if (self.path / MODEL_FILE).is_file():
                 return "train", []
             if any(self.path.glob(f"1-*/{MODEL_FILE}")):
@@ -172,3 +186,24 @@ class OutputFolder:
 def _identity(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_dev, status.st_ino
+
+
+def find_result(path: Path, name: str, kind: str) -> Path:
+    """Return a finished run's file of this name, given either the file or the run's folder."""
+    file = path / name if path.is_dir() else path
+    if file.is_file():
+        return file
+    if (file.parent / UNFINISHED).is_dir():
+        raise InputError(
+            f"{file.parent} holds unfinished work. Run the same command again to resume it."
+        )
+    raise InputError(f"There is no {kind} at {file}. Give a folder that `noctule train` finished.")
+
+
+def require_known_format(file: Path, version: int, written_by: str) -> None:
+    """Raise InputError if a later version of Noctule wrote the file in a newer format."""
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format {version}, from Noctule {written_by}. This version reads up to "
+            f"format {FORMAT_VERSION}, so upgrade Noctule."
+        )

@@ -1,1 +1,1 @@
-"""Classifiers. `recipe.py` says what each provides."""
+"""Our classifier and its peers. `base.py` says what every classifier provides."""

@@ -1,28 +1,51 @@
 """What every classifier provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from noctule.elm.preprocessing import Targets
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array
+from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Recipe, Training
 from noctule.scans.views import ViewSettings
 
+SCORED_TOGETHER = 16  # images; enough to keep the matrix products efficient
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassTraining(Training):
+    """A `Training` in which each sample's target is a `label`, counted from 0."""
+
+    classes: int
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """The label of each sample."""
+        return torch.tensor([int(each.targets["label"]) for each in self.samples], dtype=torch.long)
+
+    def elm_targets(self) -> Targets:
+        """Return the labels as an ELM's targets, with all classes weighted equally."""
+        device = self.runtime.hardware.device
+        return Targets.balanced(self.labels, self.groups, self.classes, device)
+
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """What a fit returns.
+class FittedClassifier:
+    """What a classifier's `fit` returns.
 
     Attributes:
-        state: everything learnt.
-        out_of_fold: (marked rows, classes): scores that were made without the row's own patient.
-        rows: marks the training rows that `out_of_fold` is for; None means all.
+        state: everything that was learnt.
+        out_of_fold: (rows, classes), scores that were made without the row's own patient.
+        rows: marks the training samples that `out_of_fold` belongs to. None means all of them.
         notes: JSON values for the report.
     """
 
@@ -34,12 +57,12 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A batch of scans, scored.
+    """A classifier's output for a batch of scans.
 
     Attributes:
-        values: (scans, classes); higher is likelier, as if all classes were equally common.
-        embedding: (scans, width); scans of one kind lie close together.
-        maps: (scans, classes, views, rows, columns), not negative: the evidence for each class.
+        values: (scans, classes). Higher is more likely, if all classes were equally common.
+        embedding: (scans, width). Scans of the same kind lie close together.
+        maps: (scans, classes, views, rows, columns), the evidence for each class, from 0 up.
     """
 
     values: Tensor
@@ -48,34 +71,44 @@ class Scores:
 
 
 Scorer = Callable[[Features], Scores]
-"""Scores features whose first two axes count scans and views."""
+"""A function that scores features whose first two axes count scans and views."""
 
 
 class ClassifierRecipe(Recipe, ABC):
-    """A way to classify scans: prepare, describe, fit, score."""
+    """A way to classify whole scans: prepare views, extract features, fit, and score."""
 
     view: ViewSettings
 
     takes_volumes: ClassVar[bool] = True
-    explains: ClassVar[bool] = True
+    has_heat_maps: ClassVar[bool] = True
     not_exportable: ClassVar[str] = ""  # the reason, if there is one
+
+    def find_weights(self, runtime: Runtime) -> None:
+        self.extractor(runtime)
 
     @abstractmethod
     def extractor(self, runtime: Runtime) -> Extractor:
-        """The label-free features of each view."""
+        """Return the function that computes the features of each view, without any label."""
 
     @abstractmethod
-    def fit(self, training: Training) -> Fit:
-        """Everything that learns from more than one scan."""
+    def fit(self, training: ClassTraining) -> FittedClassifier:
+        """Do everything that learns from more than one scan."""
 
     @abstractmethod
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
-        """The fitted model. Without `explain` it may leave out the maps."""
+        """Return the fitted model as a function. Without `explain`, it need not make maps."""
 
-    def expected_seconds(self, training: Training) -> float | None:
-        """For a slow recipe: about how long `fit` will take on one core."""
+    def expected_seconds(self, training: ClassTraining) -> float | None:
+        """Estimate how long `fit` will take on one core. Only slow recipes do this."""
         return None
 
     def stages(self, image: Array) -> dict[str, Array]:
-        """uint8 pictures of what is done to one view, by title, for the report."""
+        """Return uint8 pictures of each step that is applied to a view, for the report."""
         return {}
+
+
+def stacked(scans: Sequence[Features], device: torch.device) -> Iterator[Features]:
+    """Yield batches for a `Scorer`. Volumes differ in their number of views, so each goes alone."""
+    is_flat = all(len(next(iter(scan.values()))) == 1 for scan in scans)
+    for batch in batches(scans, SCORED_TOGETHER if is_flat else 1):
+        yield {name: torch.stack([scan[name] for scan in batch]).to(device) for name in batch[0]}

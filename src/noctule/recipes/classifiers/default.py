@@ -16,11 +16,18 @@ from noctule.foundation.workers import child_seed
 from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
 from noctule.networks.runtime import Runtime
 from noctule.networks.tokens import Tokens, unpack_tokens
-from noctule.recipes.base import Training, stacked
-from noctule.recipes.classifiers.base import ClassifierRecipe, Fit, Scorer, Scores
+from noctule.recipes.classifiers.base import (
+    ClassifierRecipe,
+    ClassTraining,
+    FittedClassifier,
+    Scorer,
+    Scores,
+    stacked,
+)
 from noctule.search.searcher import SearchSettings, search_note
 
-# Where the search starts: each block's share of the kernel.
+# Each block's share of the kernel when the search starts. The attention blocks get the most, since
+# only they were trained for the task.
 START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
 LEGEND = (
     "Each block of features has a weight. Layout, spread and peaks pool the whole image; readers, "
@@ -29,7 +36,7 @@ LEGEND = (
 
 
 class Default(ClassifierRecipe):
-    """See default.toml."""
+    """The settings are explained in default.toml."""
 
     backbones: tuple[PoolingSettings, ...] = Field(min_length=1)
     attention: AttentionSettings
@@ -51,38 +58,40 @@ class Default(ClassifierRecipe):
         ]
 
     def summary(self) -> str:
-        attention = (
-            f" and by attention heads, cross-fitted over {self.attention.members} parts of the "
-            "training patients"
-        )
+        attention = ""
+        if self.layers:
+            attention = (
+                f" and by attention heads, cross-fitted over {self.attention.members} parts of the "
+                "training patients"
+            )
         return (
             "Features from several layers of the frozen networks "
             f"{' and '.join(b.name for b in self.backbones)} were pooled "
-            f"globally{attention * bool(self.layers)}. A kernel extreme learning machine with "
-            "classes weighed equally classified them. The weight of each block of features and "
+            f"globally{attention}. A kernel extreme learning machine with "
+            "classes weighted equally classified them. The weight of each block of features and "
             f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error."
         )
 
     def extractor(self, runtime: Runtime) -> Extractor:
         return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
 
-    def fit(self, training: Training) -> Fit:
+    def fit(self, training: ClassTraining) -> FittedClassifier:
         folds, heads = training.inner_folds(self.attention.members), {}
-        shaping = self.model_dump(exclude={"recipe", "search"})
+        settings = self.model_dump(exclude={"recipe", "search"})
         for layer in self.layers:
-            learn = partial(self._heads, training, layer, folds)
-            heads[layer] = training.once((shaping, layer), learn)
-            training.report(len(heads) / (len(self.layers) + 1))
+            fit = partial(self._heads, training, layer, folds)
+            heads[layer] = training.checkpointed((settings, layer), fit)
+            training.progress(len(heads) / (len(self.layers) + 1))
         blocks = _training_blocks(training, heads, folds)
         start = {name: START[name.split(".")[-1]] for name in blocks}
-        fitted = fit_blocks(blocks, start, training.targets(), training.searcher(self))
+        fitted = fit_blocks(blocks, start, training.elm_targets(), training.searcher(self))
         notes = {
             "searches": [
                 search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
             ],
             "tables": [self._table(fitted.values)],
         }
-        return Fit(nest(kernel=fitted.state, **heads), fitted.out_of_fold, notes=notes)
+        return FittedClassifier(nest(kernel=fitted.state, **heads), fitted.out_of_fold, notes=notes)
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         heads = {layer: unnest(state, layer) for layer in self.layers}
@@ -95,8 +104,8 @@ class Default(ClassifierRecipe):
 
         return score
 
-    def _heads(self, training: Training, layer: str, folds: Tensor) -> State:
-        tokens = Tokens(training.scans, layer, training.runtime.hardware)
+    def _heads(self, training: ClassTraining, layer: str, folds: Tensor) -> State:
+        tokens = Tokens(training.features, layer, training.runtime.hardware)
         seed = child_seed(training.seed, layer)
         return train_attention(
             tokens, training.labels, training.classes, folds, self.attention, seed
@@ -114,15 +123,15 @@ class Default(ClassifierRecipe):
 
 
 def _training_blocks(
-    training: Training, heads: Mapping[str, State], folds: Tensor
+    training: ClassTraining, heads: Mapping[str, State], folds: Tensor
 ) -> dict[str, Tensor]:
-    """Each training scan's blocks, by the members that are blind to it."""
+    """Compute the blocks of each training scan with the heads that were not trained on it."""
     device, done = training.runtime.hardware.device, 0
     blocks: dict[str, Tensor] = {}
-    for batch in stacked(training.scans, device):
+    for batch in stacked(training.features, device):
         rows = slice(done, done := done + len(next(iter(batch.values()))))
         for name, values in _blocks(batch, heads, folds[rows].to(device))[0].items():
-            # Filled in place: thousands of kept pieces would fragment the heap by gigabytes.
+            # Filling one array avoids thousands of small ones, which would fragment the memory.
             if name not in blocks:
                 blocks[name] = values.new_empty(len(folds), values.shape[1])
             blocks[name][rows] = values
@@ -132,7 +141,7 @@ def _training_blocks(
 def _blocks(
     batch: Features, heads: Mapping[str, State], folds: Tensor | None = None
 ) -> tuple[dict[str, Tensor], Tensor | None]:
-    """Each scan's blocks of features, pooled over its views, and the detectors' attention."""
+    """Return each scan's blocks of features, pooled over its views, and the attention maps."""
     blocks = {
         name: batch[name].amax(1) if name.endswith(".peaks") else batch[name].mean(1)
         for name in sorted(batch)

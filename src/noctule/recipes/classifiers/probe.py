@@ -12,31 +12,36 @@ from noctule.features.pooling import final_layer
 from noctule.foundation.checkpoint import State
 from noctule.networks.runtime import Runtime
 from noctule.networks.tokens import unpack_tokens
-from noctule.recipes.base import Training
-from noctule.recipes.classifiers.base import ClassifierRecipe, Fit, Scorer, Scores
+from noctule.recipes.classifiers.base import (
+    ClassifierRecipe,
+    ClassTraining,
+    FittedClassifier,
+    Scorer,
+    Scores,
+)
 
-INNER_FOLDS = 4
+INNER_FOLDS = 4  # for choosing the penalty
 
 
 class Probe(ClassifierRecipe):
-    """See probe.toml."""
+    """The settings are explained in probe.toml."""
 
     backbone: str
     strengths: tuple[PositiveFloat, ...] = Field(min_length=1)
 
     def summary(self) -> str:
         return (
-            "A logistic regression with classes weighed equally was fitted to the pooled "
-            f"features of the frozen network {self.backbone}. Its penalty was chosen by inner "
+            "A logistic regression with classes weighted equally was fitted to the pooled "
+            f"features of the frozen network {self.backbone}. Its penalty was chosen by validation "
             "folds of patients."
         )
 
     def extractor(self, runtime: Runtime) -> Extractor:
         return final_layer(self.backbone, runtime.weights, self.view.size, runtime.hardware)
 
-    def fit(self, training: Training) -> Fit:
-        targets = training.targets()
-        pooled = torch.stack([scan["pooled"].mean(0) for scan in training.scans])
+    def fit(self, training: ClassTraining) -> FittedClassifier:
+        targets = training.elm_targets()
+        pooled = torch.stack([scan["pooled"].mean(0) for scan in training.features])
         pooled = pooled.to(targets.weights)
         scaling = fit_scaling(pooled)
         features = standardise(scaling, pooled)
@@ -50,7 +55,9 @@ class Probe(ClassifierRecipe):
                 scores[held] = features[held] @ weights + biases
         best = min(out_of_fold, key=lambda strength: fit_gain(out_of_fold[strength], targets)[1])
         weights, biases = logistic_regression(features, targets, best)
-        return Fit({**scaling, "weights": weights, "biases": biases}, out_of_fold[best])
+        return FittedClassifier(
+            {**scaling, "weights": weights, "biases": biases}, out_of_fold[best]
+        )
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         def score(batch: Features) -> Scores:
@@ -68,7 +75,7 @@ class Probe(ClassifierRecipe):
 def logistic_regression(
     features: Tensor, targets: Targets, strength: float
 ) -> tuple[Tensor, Tensor]:
-    """Weights and biases. `strength` is scikit-learn's C for the multinomial loss."""
+    """Return the weights and biases. `strength` is scikit-learn's C for the multinomial loss."""
     weights = features.new_zeros(features.shape[1], targets.classes, requires_grad=True)
     biases = features.new_zeros(targets.classes, requires_grad=True)
     optimizer = torch.optim.LBFGS(

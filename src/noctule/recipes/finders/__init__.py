@@ -1,1 +1,1 @@
-"""Lesion finders. `recipe.py` says what each provides."""
+"""Our lesion finders. `base.py` says what every finder provides."""

@@ -1,4 +1,4 @@
-"""What every lesion recipe provides."""
+"""What every lesion finder provides, and the training steps that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ from noctule.recipes.base import Recipe, Training
 from noctule.recipes.finders.detections import Detections, best_f1_threshold, separate_spots
 from noctule.validation.matching import Reference
 
-INNER_FOLDS = 5
-MOST_ROWS = 250_000
+INNER_FOLDS = 5  # for choosing the threshold
+MOST_ROWS = 250_000  # with 1,000 hidden nodes, their outputs take 1 GB
 
 
 class FinderRecipe(Recipe, ABC):
-    """A way to find lesions: candidates, their features, a score for each, and outlines."""
+    """A way to find lesions: choose candidates, extract their features, score and outline them."""
 
     polarity: Literal["dark", "bright"]
 
@@ -30,86 +30,91 @@ class FinderRecipe(Recipe, ABC):
 
     @property
     def sign(self) -> float:
-        """-1 for dark lesions, 1 for bright ones."""
+        """This is -1 for dark lesions and 1 for bright ones."""
         return -1.0 if self.polarity == "dark" else 1.0
 
     @abstractmethod
-    def describe(
+    def extract(
         self, image: NormalisedImage, runtime: Runtime, region: Tensor | None = None
     ) -> Features:
-        """The candidates' `points` and `features`, without the mask.
+        """Return the candidates' `points` and `features`. The mask is not available here.
 
         A recipe that `scores_any_voxel` takes the voxels of `region` as its candidates.
         """
 
     @abstractmethod
     def examples(
-        self, image: NormalisedImage, reference: Reference, described: Features, runtime: Runtime
+        self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
     ) -> Features:
-        """What this scan teaches when it is trained on. It depends on no other scan."""
+        """Return the training examples of one scan. They become part of its targets."""
 
     @abstractmethod
     def fit(self, training: Training) -> Checkpoint:
-        """The state, with its `threshold`, and notes.
+        """Return the state, which must hold a `threshold`, with notes for the report as metadata.
 
-        Besides what `describe` and `examples` gave, each scan has `matches`, `lesions`, `voxels`,
-        `spacing`, `shape` and `extra`.
+        Besides its examples, a sample's targets hold `reference` and `numbers` (the marked voxels
+        and their lesions), `lesions`, `matches`, `spacing`, `shape` and `extra`.
         """
 
     @abstractmethod
-    def detect(self, state: State, described: Features, image: NormalisedImage) -> Detections:
-        """The lesions of one scan. `described` holds only what `describe` gave."""
+    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
+        """Find the lesions of one scan. `candidates` holds only what `extract` returned."""
 
-    def patch_counts(self, state: State, scan: Features) -> Array | None:
-        """For a recipe with balanced patches: a held-out scan's [[TN, FP], [FN, TP]]."""
+    def patch_counts(self, state: State, targets: Features) -> Array | None:
+        """Return a held-out scan's [[TN, FP], [FN, TP]], if the recipe scores balanced patches."""
         return None
 
 
-def examples_of(training: Training, *names: str) -> list[Tensor]:
-    """The scan that each example comes from, and then these arrays of all scans, joined."""
-    parts = [[scan[name] for scan in training.scans] for name in names]
+def joined_examples(training: Training, *names: str) -> list[Tensor]:
+    """Return the sample that each example comes from, and then the named arrays, joined."""
+    parts = [[sample.targets[name] for sample in training.samples] for name in names]
     owners = torch.repeat_interleave(torch.tensor([len(each) for each in parts[0]]))
     return [owners, *map(torch.cat, parts)]
 
 
-def inner_parts(training: Training) -> Iterator[tuple[Tensor, list[int]]]:
-    """Marks on each inner fold's scans, and the rows among them that are to be scored.
+def inner_splits(training: Training) -> Iterator[tuple[Tensor, list[int]]]:
+    """Yield a mark on each inner fold's samples, and the rows among them that are scored.
 
-    Extra scans teach, but are not scored: a threshold must suit the scans that it is for. With a
-    single patient, nothing can be held out.
+    Extra scans are trained on but not scored, because a threshold must suit the scans that it is
+    for. With a single patient nothing can be held out, and nothing is yielded.
     """
     folds = training.inner_folds(INNER_FOLDS)
     for fold in folds.unique() if len(folds.unique()) > 1 else ():
         rows = (folds == fold).nonzero()[:, 0].tolist()
-        yield folds == fold, [row for row in rows if not training.scans[row]["extra"]]
+        yield folds == fold, [row for row in rows if not training.samples[row].targets["extra"]]
 
 
 def spot_threshold(training: Training, out_of_fold: dict[int, Tensor]) -> Tensor:
-    """The threshold with the best F1, given held-out scores of scans' candidates by row."""
+    """Return the threshold with the best F1, given out-of-fold scores of each row's candidates."""
     scans, lesions = [], 0
     for row, scores in out_of_fold.items():
-        scan = training.scans[row]
-        kept = separate_spots(scan["points"].numpy(), scores.numpy(), scan["spacing"].numpy())
-        scans.append((scan["matches"].numpy()[kept], scores.numpy()[kept]))
-        lesions += int(scan["lesions"])
+        points, targets = training.samples[row].features["points"], training.samples[row].targets
+        kept = separate_spots(points.numpy(), scores.numpy(), targets["spacing"].numpy())
+        scans.append((targets["matches"].numpy()[kept], scores.numpy()[kept]))
+        lesions += int(targets["lesions"])
     return torch.tensor([best_f1_threshold(scans, lesions) if scans else 0.0])
 
 
-def learn_hard(
+def fit_hard_negatives(
     training: Training, settings: HardNegativeSettings
 ) -> tuple[State, dict[int, Tensor]]:
-    """An ELM on each scan's `rows`, `positive` and `weights`, and held-out candidates' scores."""
-    owners, rows, positive, weights = examples_of(training, "rows", "positive", "weights")
-    kept, stands_for = thinned(positive, MOST_ROWS)
+    """Fit an ELM to the examples' `rows`, `positive` and `weights`.
+
+    This returns its state, and out-of-fold scores of each sample's candidates.
+    """
+    owners, rows, positive, weights = joined_examples(training, "rows", "positive", "weights")
+    kept, multiples = thinned(positive, MOST_ROWS)
     owners, rows, positive = owners[kept], rows[kept], positive[kept]
-    weights = weights[kept] * stands_for
+    weights = weights[kept] * multiples
     device = training.runtime.hardware.device
     learner = HardNegativeELM.of(rows.to(device), positive, settings, training.seed)
     state, hard = learner.fit(weights)
     out_of_fold: dict[int, Tensor] = {}
-    for done, (held, scored) in enumerate(inner_parts(training), 1):
-        # It starts from the whole fit's hard rows, but ends at its own loss's one minimum.
-        blind = learner.fit(weights * ~held[owners], hard)[0]
-        out_of_fold |= {row: margins(blind, training.scans[row]["features"]) for row in scored}
-        training.report(done / (INNER_FOLDS + 1))
+    for done, (held, scored) in enumerate(inner_splits(training), 1):
+        # Starting from the full fit's hard rows only saves rounds, since the loss has one minimum.
+        fitted = learner.fit(weights * ~held[owners], hard)[0]
+        out_of_fold |= {
+            row: margins(fitted, training.samples[row].features["features"]) for row in scored
+        }
+        training.progress(done / (INNER_FOLDS + 1))
     return state, out_of_fold

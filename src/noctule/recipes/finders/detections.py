@@ -1,4 +1,4 @@
-"""Scores of candidates to lesions with outlines, and the thresholds that decide which count."""
+"""Turning candidates' scores into outlined lesions, and choosing the thresholds for that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 from noctule.validation.matching import reaching, tally
 
-MOST_REJECTED = 50
-SAME_SPOT_MM = 4.0
-SPOT_RADIUS_MM = 5.0
-MARGIN = 0.0  # the threshold where held-out patients offer no evidence for another
+MOST_REJECTED = 50  # rejected candidates that are listed for each scan, for the FROC curve
+SAME_SPOT_MM = 4.0  # candidates closer than this are taken for one lesion
+SPOT_RADIUS_MM = 5.0  # a microbleed is at most 10 mm wide
+MARGIN = 0.0  # the threshold if no held-out patient gives evidence for another one
+NEAR_BEST_F1 = 0.95  # thresholds that reach this share of the best F1 count as equally good
+NEAR_BEST_DICE = 1e-3  # and so do those whose mean Dice is this close to the best
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class Detections:
 
 
 def separate_spots(points: Array, scores: Array, spacing: Array) -> Array:
-    """The indices of the candidates that outscore their neighbours, best first."""
+    """Return the indices of the candidates that score higher than their neighbours, best first."""
     order = np.argsort(-scores, kind="stable")
     return np.asarray(
         order[strongest_apart(points[order] * spacing, max(SAME_SPOT_MM, spacing[0]) + 0.01)]
@@ -48,7 +50,7 @@ def separate_spots(points: Array, scores: Array, spacing: Array) -> Array:
 def detect_spots(
     image: NormalisedImage, points: Array, scores: Array, threshold: float, sign: float
 ) -> Detections:
-    """Each separate candidate is a lesion, outlined at half its contrast."""
+    """Take each separate candidate as a lesion, and outline it at half of its contrast."""
     order = separate_spots(points, scores, image.spacing)
     stages = {"candidates": len(points), "separate": len(order)}
     order = order[: np.count_nonzero(scores[order] >= threshold) + MOST_REJECTED]
@@ -69,7 +71,7 @@ def detect_spots(
 def detect_regions(
     shape: Sequence[int], points: Array, scores: Array, outline: float, threshold: float
 ) -> Detections:
-    """Connected voxels that score `outline` are a lesion if their best scores `threshold`."""
+    """Connect the voxels that reach `outline`, and keep regions whose peak reaches `threshold`."""
     order, numbers, sizes = connected_regions(shape, points, scores, outline)
     first = np.sort(np.unique(numbers, return_index=True)[1])
     first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MOST_REJECTED]
@@ -87,7 +89,7 @@ def detect_regions(
 def connected_regions(
     shape: Sequence[int], points: Array, scores: Array, outline: float
 ) -> tuple[Array, Array, Array]:
-    """The candidates that score `outline`, best first; their regions; and the regions' sizes."""
+    """Return the candidates that reach `outline` (best first), their regions, and region sizes."""
     order = np.flatnonzero(scores >= outline)
     order = order[np.argsort(-scores[order], kind="stable")]
     mask = np.zeros(shape, bool)
@@ -97,9 +99,9 @@ def connected_regions(
 
 
 def best_f1_threshold(scans: Sequence[tuple[Array, Array]], lesions: int) -> float:
-    """The threshold for held-out (matches, scores) of each scan.
+    """Return the threshold with the best F1, given each scan's out-of-fold (matches, scores).
 
-    With few lesions the F1 curve is jagged, so this is the middle of its near-best stretch.
+    With few lesions the F1 curve is jagged, so this is the middle of the nearly best thresholds.
     """
     hits = np.concatenate([scores[matches > 0] for matches, scores in scans])
     if not len(hits):
@@ -107,16 +109,17 @@ def best_f1_threshold(scans: Sequence[tuple[Array, Array]], lesions: int) -> flo
     thresholds = np.linspace(np.quantile(hits, 0.02) - 1, hits.max(), 400)
     found, false = np.sum([tally(matches, scores, thresholds) for matches, scores in scans], axis=0)
     f1 = 2 * found / (found + false + lesions)
-    return float(np.median(thresholds[f1 >= 0.95 * f1.max()]))
+    return float(np.median(thresholds[f1 >= NEAR_BEST_F1 * f1.max()]))
 
 
 def best_dice_threshold(scans: Sequence[tuple[Array, Array, int]], thresholds: Array) -> float:
-    """The threshold of best mean Dice, given each scan's (scores, inside a lesion, true voxels).
+    """Return the threshold with the best mean Dice.
 
-    A scan without lesions scores 1 if it is left empty, and less for each voxel that is not.
+    Each scan gives its candidates' scores, a mark on those inside a lesion, and its number of true
+    voxels. A scan without lesions scores 1 if it is left empty, and less for each false voxel.
     """
     total = np.zeros(len(thresholds))
     for scores, inside, voxels in scans:
         hits, false = reaching(scores[inside], thresholds), reaching(scores[~inside], thresholds)
         total += (2 * hits + 1) / (hits + false + voxels + 1)
-    return float(np.median(thresholds[total >= total.max() - 1e-3 * len(scans)]))
+    return float(np.median(thresholds[total >= total.max() - NEAR_BEST_DICE * len(scans)]))

@@ -19,22 +19,23 @@ from noctule.networks.architectures import FAMILIES, Curve, Family, Genome, Tria
 from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import HeadedNetwork, initialise
-from noctule.recipes.base import Training
-from noctule.recipes.classifiers.base import Fit, Scorer
-from noctule.recipes.classifiers.end_to_end import EndToEndRecipe, network_scorer, outputs
+from noctule.recipes.classifiers.base import ClassTraining, FittedClassifier, Scorer
+from noctule.recipes.classifiers.finetune import EndToEndRecipe, network_scorer, outputs
 from noctule.search import SearchResult
 from noctule.search.searcher import Searcher, SearchSettings, search_note
 
+SEARCH_SHARE = 0.8  # of the time of a fit, for the progress bar
+
 
 class Bcnnc(EndToEndRecipe):
-    """See bcnnc.toml."""
+    """The settings are explained in bcnnc.toml."""
 
     network: Literal["lenet5", "vgg16", "resnet18"]
     trial_epochs: int = Field(ge=1)
     validation_share: float = Field(gt=0, le=0.5)
     search: SearchSettings
 
-    spreads_own_work: ClassVar = True
+    distributes_itself: ClassVar = True
     citations: ClassVar = ("Sun, Li, Tang, Wang and Zhang 2021, doi:10.1016/j.knosys.2021.107494",)
 
     @property
@@ -53,7 +54,7 @@ class Bcnnc(EndToEndRecipe):
             f"{self.training_summary()}."
         )
 
-    def expected_seconds(self, training: Training) -> float:
+    def expected_seconds(self, training: ClassTraining) -> float:
         sample = training.take(torch.arange(len(training.labels)) < 4 * self.schedule.batch_size)
         network = self._fresh(self._base(training.runtime), self.family.stock, sample)
         for _ in range(2):  # the first pass only warms up
@@ -64,18 +65,20 @@ class Bcnnc(EndToEndRecipe):
         epochs = self.schedule.epochs + 0.5 * trials * self.trial_epochs
         return (time.perf_counter() - started) * epochs * len(training.labels) / len(sample.labels)
 
-    def fit(self, training: Training) -> Fit:
-        inner = training.inner_patients(self.inner_share)
+    def fit(self, training: ClassTraining) -> FittedClassifier:
+        validation = training.validation_split(self.inner_share)
         base = self._base(training.runtime)
         genome, notes = self.family.stock, {}
         if self.search.optimizer != "none":
-            genome, result = self._search(training.take(~inner), base)
+            genome, result = self._search(training.take(~validation), base)
             notes["searches"] = [search_note("Architecture", "Validation log loss", result)]
         network = self._fresh(base, genome, training)
         self.train(
             network,
-            training.take(~inner),
-            lambda epoch: training.report(0.8 + 0.2 * epoch / self.schedule.epochs),
+            training.take(~validation),
+            lambda epoch: training.progress(
+                1 - (1 - SEARCH_SHARE) * (1 - epoch / self.schedule.epochs)
+            ),
         )
         rows = [
             [name, *(f"{kernel} x {kernel}, stride {stride}" for kernel, stride in pair)]
@@ -87,8 +90,11 @@ class Bcnnc(EndToEndRecipe):
             "rows": rows,
         }
         state = {**nest(network=network.state_dict()), "genome": torch.tensor(genome)}
-        return Fit(
-            state, outputs(network, training.take(inner))[0], inner, {**notes, "tables": [table]}
+        return FittedClassifier(
+            state,
+            outputs(network, training.take(validation))[0],
+            validation,
+            {**notes, "tables": [table]},
         )
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
@@ -106,23 +112,27 @@ class Bcnnc(EndToEndRecipe):
             )
         return self.family.base(self.weights_file(runtime), self.view.size)
 
-    def _fresh(self, base: Backbone | None, genome: Genome, training: Training) -> HeadedNetwork:
+    def _fresh(
+        self, base: Backbone | None, genome: Genome, training: ClassTraining
+    ) -> HeadedNetwork:
         network = self.family.build(base, genome, self.view.size, training.classes)
         initialise(network.head if self.weights_name else network, training.seed)
         return network
 
-    def _search(self, training: Training, base: Backbone | None) -> tuple[Genome, SearchResult]:
+    def _search(
+        self, training: ClassTraining, base: Backbone | None
+    ) -> tuple[Genome, SearchResult]:
         family, cluster = self.family, training.runtime.cluster
-        bare = Training(
-            training.scans,
-            training.labels,
+        # A cluster's workers can use neither this computer's progress bar nor its checkpoints.
+        portable = ClassTraining(
+            training.samples,
             training.groups,
-            training.classes,
             child_seed(training.seed, "trials"),
             training.runtime.local,
+            classes=training.classes,
         )
-        trial = partial(self._trial, bare, base)
-        journal = training.shelved(self.model_dump(exclude={"recipe", "search"}))
+        trial = partial(self._trial, portable, base)
+        journal = training.checkpoint_file(self.model_dump(exclude={"recipe", "search"}))
         trials = Trials(
             lambda tasks: cluster.map(trial, tasks) if cluster else map(trial, tasks),
             self.trial_epochs,
@@ -148,25 +158,25 @@ class Bcnnc(EndToEndRecipe):
             bounds,
             stock,
             kinds="integer",
-            progress=lambda _, done, total: training.report(0.8 * done / total),
+            progress=lambda _, done, total: training.progress(SEARCH_SHARE * done / total),
         )
         return decode(result.x), result
 
     def _trial(
-        self, training: Training, base: Backbone | None, task: tuple[Genome, Sequence[float]]
+        self, training: ClassTraining, base: Backbone | None, task: tuple[Genome, Sequence[float]]
     ) -> Curve:
-        (genome, bars), validation = task, training.inner_patients(self.validation_share)
+        (genome, bars), validation = task, training.validation_split(self.validation_share)
         network, curve = self._fresh(base, genome, training), []
-        judges = training.take(validation) if validation.any() else training
+        scored = training.take(validation) if validation.any() else training
 
-        def judge(epoch: int) -> bool:
+        def validate(epoch: int) -> bool:
             losses = cross_entropy(
-                outputs(network, judges)[0].cpu(), judges.labels, reduction="none"
+                outputs(network, scored)[0].cpu(), scored.labels, reduction="none"
             )
-            curve.append(float((losses * balanced_weights(judges.labels)).mean()))
+            curve.append(float((losses * balanced_weights(scored.labels)).mean()))
             return is_poor(curve, bars)
 
-        self.train(network, training.take(~validation), judge, self.trial_epochs)
+        self.train(network, training.take(~validation), validate, self.trial_epochs)
         return curve
 
 

@@ -1,4 +1,4 @@
-"""The MS paper: hand-made features of a segmented region, and a tuned wavelet-kernel ELM."""
+"""The MS paper: descriptors of a segmented region, and a tuned ELM with a wavelet kernel."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -16,15 +16,21 @@ from noctule.features.regions import multiscale_retinex, spatial_fuzzy_c_means
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
-from noctule.recipes.base import Training, stacked
-from noctule.recipes.classifiers.base import ClassifierRecipe, Fit, Scorer, Scores
+from noctule.recipes.classifiers.base import (
+    ClassifierRecipe,
+    ClassTraining,
+    FittedClassifier,
+    Scorer,
+    Scores,
+    stacked,
+)
 from noctule.search.searcher import SearchSettings, search_note
 
 REGION = "Region of interest"
 
 
 class MsSflaKelm(ClassifierRecipe):
-    """See ms-sfla-kelm.toml."""
+    """The settings are explained in ms-sfla-kelm.toml."""
 
     descriptors: tuple[Literal["moments", "sfta", "glcm", "lbp", "hog"], ...] = Field(min_length=1)
     retinex_radii: tuple[PositiveFloat, ...] = Field(min_length=1)
@@ -38,7 +44,7 @@ class MsSflaKelm(ClassifierRecipe):
     selection: SearchSettings
     tuning: SearchSettings
 
-    explains: ClassVar = False
+    has_heat_maps: ClassVar = False
     not_exportable: ClassVar = "its clustering iterates until it converges, outside any network"
     citations: ClassVar = (
         "Supervised meta-heuristic extreme learning machine for multiple sclerosis detection based "
@@ -74,18 +80,18 @@ class MsSflaKelm(ClassifierRecipe):
             "hog": hog,
         }
 
-        def describe(images: Tensor) -> Features:
+        def extract(images: Tensor) -> Features:
             regions = [self.stages(image)[REGION] for image in images.numpy()]
             return {
                 name: torch.from_numpy(np.stack([descriptors[name](r) for r in regions])).float()
                 for name in self.descriptors
             }
 
-        return Extractor(describe)  # quicker than a cache would be
+        return Extractor(extract)  # not cached, since computing is quicker than loading
 
-    def fit(self, training: Training) -> Fit:
-        targets, kernel = training.targets(), Kernel(self.kernel)
-        batches = stacked(training.scans, training.runtime.hardware.device)
+    def fit(self, training: ClassTraining) -> FittedClassifier:
+        targets, kernel = training.elm_targets(), Kernel(self.kernel)
+        batches = stacked(training.features, training.runtime.hardware.device)
         joined = torch.cat([self._joined(batch) for batch in batches])
         scaling = fit_scaling(joined)
         features = standardise(scaling, joined)
@@ -94,11 +100,13 @@ class MsSflaKelm(ClassifierRecipe):
         kept, selection = select_features(
             features, targets, kernel, searcher, self.feature_penalty, share
         )
-        training.report(0.7)
+        training.progress(0.7)
         centres, searcher = features[:, kept], training.searcher(self, "tuning")
         kernel, ridge, tuning = tune_kernel(centres, targets, kernel, searcher)
         readout = kernel_readout(kernel(centres, centres), targets, ridge)
-        parts = kept.split([training.scans[0][name].shape[1] for name in self.descriptors])
+        parts = kept.split(
+            [training.samples[0].features[name].shape[1] for name in self.descriptors]
+        )
         chosen = [
             [name, f"{int(part.sum())} of {len(part)}"]
             for name, part in zip(self.descriptors, parts, strict=True)
@@ -122,7 +130,7 @@ class MsSflaKelm(ClassifierRecipe):
             "dual": readout.weights,
             "kernel": shape,
         }
-        return Fit(state, readout.out_of_fold, notes=notes)
+        return FittedClassifier(state, readout.out_of_fold, notes=notes)
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         kernel = Kernel(self.kernel, *state["kernel"].tolist())

@@ -1,4 +1,4 @@
-"""RBEBT (Zhu et al. 2023): a fine-tuned network whose last layers give way to a searched ELM."""
+"""RBEBT (Zhu et al. 2023): a fine-tuned network whose last layers are replaced by an ELM."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -11,14 +11,13 @@ from noctule.elm.hidden_layer import ELMSettings, elm_scores, fit_elm, search_la
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.networks.runtime import Runtime
-from noctule.recipes.base import Training
-from noctule.recipes.classifiers.base import Fit, Scorer, Scores
-from noctule.recipes.classifiers.end_to_end import TransferRecipe, network_scorer, outputs
+from noctule.recipes.classifiers.base import ClassTraining, FittedClassifier, Scorer, Scores
+from noctule.recipes.classifiers.finetune import TransferRecipe, network_scorer, outputs
 from noctule.search.searcher import SearchSettings, search_note
 
 
 class Rbebt(TransferRecipe):
-    """See rbebt.toml."""
+    """The settings are explained in rbebt.toml."""
 
     head_width: int = Field(ge=2)
     classifier: Literal["elm", "network"]
@@ -29,32 +28,36 @@ class Rbebt(TransferRecipe):
 
     def summary(self) -> str:
         text = f"The network {self.backbone}, with a two-layer head, was {self.training_summary()}."
-        return text + (self.classifier == "elm") * (
-            f" An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the layers "
-            f"after the head's first. Its hidden weights were {self.search.summary()}."
+        if self.classifier == "network":
+            return text
+        return (
+            f"{text} An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the "
+            f"layers after the head's first. Its hidden weights were {self.search.summary()}."
         )
 
-    def fit(self, training: Training) -> Fit:
-        inner = training.inner_patients(self.inner_share)
+    def fit(self, training: ClassTraining) -> FittedClassifier:
+        validation = training.validation_split(self.inner_share)
         hardware = training.runtime.hardware
-        network = self.finetuned(training.take(~inner))
+        network = self.finetuned(training.take(~validation))
         logits, pooled = outputs(network, training)
         if self.classifier == "network":
-            return Fit(nest(network=network.state_dict()), logits[inner], inner)
+            return FittedClassifier(
+                nest(network=network.state_dict()), logits[validation], validation
+            )
         with torch.no_grad():
-            features, targets = network.head[0](pooled), training.targets()
-        validation = inner.to(hardware.device)
+            features, targets = network.head[0](pooled), training.elm_targets()
+        held_out = validation.to(hardware.device)
         layer, result = search_layer(
-            features, targets, self.elm, training.searcher(self), validation, hardware
+            features, targets, self.elm, training.searcher(self), held_out, hardware
         )
-        # Only the inner patients' features are like a new patient's, so they calibrate.
-        blind = fit_elm(features[~validation], targets.take(~validation), self.elm, layer).state
-        out_of_fold = elm_scores(blind, features[validation], self.elm.activation)
-        state = nest(network=network.state_dict(), elm=blind)
-        return Fit(
+        # Only the validation patients' features resemble a new patient's, so they calibrate.
+        elm = fit_elm(features[~held_out], targets.take(~held_out), self.elm, layer).state
+        out_of_fold = elm_scores(elm, features[held_out], self.elm.activation)
+        state = nest(network=network.state_dict(), elm=elm)
+        return FittedClassifier(
             state,
             out_of_fold,
-            inner,
+            validation,
             {"searches": [search_note("Hidden weights", "Squared error", result)]},
         )
 

@@ -19,19 +19,21 @@ from noctule.foundation.workers import stop_if_abandoned
 from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
-from noctule.recipes.finders.base import FinderRecipe, examples_of, inner_parts, spot_threshold
+from noctule.recipes.finders.base import FinderRecipe, inner_splits, joined_examples, spot_threshold
 from noctule.recipes.finders.detections import Detections, detect_spots
 from noctule.search.searcher import SearchSettings, search_note
 from noctule.validation.matching import Reference
 
 BACKBONE = "vgg16.tv_in1k"
 BATCH = 32
-
-BRIGHTEST = 2.0  # of the tissue's level, shown as white
+VALIDATION_SHARE = 0.25  # of the patients, on whom the search scores its candidates
+PAPER_TRAINING_SHARE = 0.7
+AIR = 0.1  # darker voxels lie outside the head
+BRIGHTEST = 2.0  # this multiple of the tissue's brightness is shown as white
 
 
 class VggElm(FinderRecipe):
-    """See vgg-elm-gba.toml."""
+    """The settings are explained in vgg-elm-gba.toml."""
 
     layer: Literal["fc6", "fc7", "fc8"]
     window: int = Field(ge=3)
@@ -57,24 +59,24 @@ class VggElm(FinderRecipe):
     def find_weights(self, runtime: Runtime) -> None:
         runtime.weights.find(BACKBONE)
 
-    def describe(
+    def extract(
         self, image: NormalisedImage, runtime: Runtime, region: Tensor | None = None
     ) -> Features:
         points = find_spots(image, self.candidates, self.sign) if region is None else region
         return {"points": points, "features": self._features(image, points, runtime)}
 
     def examples(
-        self, image: NormalisedImage, reference: Reference, described: Features, runtime: Runtime
+        self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
     ) -> Features:
         points, positive = balanced_centres(image, reference, self.patches)
         return {"rows": self._features(image, points, runtime), "positive": positive}
 
     def fit(self, training: Training) -> Checkpoint:
         hardware = training.runtime.hardware
-        owners, rows, positive = examples_of(training, "rows", "positive")
+        owners, rows, positive = joined_examples(training, "rows", "positive")
         rows = rows.to(hardware.device, torch.float32)
         targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
-        validation = training.inner_patients(0.25)[owners]
+        validation = training.validation_split(VALIDATION_SHARE)[owners]
         layer, result = search_layer(
             rows,
             targets,
@@ -88,14 +90,16 @@ class VggElm(FinderRecipe):
             return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
 
         out_of_fold: dict[int, Tensor] = {}
-        for held, scored in inner_parts(training):
+        for held, scored in inner_splits(training):
             if not held[owners].all():
-                blind = fit_on(~held[owners])
+                fitted = fit_on(~held[owners])
                 for row in scored:
-                    out_of_fold[row] = self._scores(blind, training.scans[row]["features"])
+                    out_of_fold[row] = self._scores(
+                        fitted, training.samples[row].features["features"]
+                    )
         # The paper's own split, which puts windows of one lesion on both sides.
         random = torch.Generator().manual_seed(training.seed)
-        mixed = torch.rand(len(rows), generator=random).argsort() < 0.7 * len(rows)
+        mixed = torch.rand(len(rows), generator=random).argsort() < PAPER_TRAINING_SHARE * len(rows)
         called = self._scores(fit_on(mixed), rows[~mixed]) > 0
         accuracy = (called == positive[~mixed]).float().mean()
         table = {
@@ -111,14 +115,14 @@ class VggElm(FinderRecipe):
             {**fit_on(owners >= 0), "threshold": spot_threshold(training, out_of_fold)}, notes
         )
 
-    def detect(self, state: State, described: Features, image: NormalisedImage) -> Detections:
-        scores = self._scores(state, described["features"]).numpy()
+    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
+        scores = self._scores(state, candidates["features"]).numpy()
         return detect_spots(
-            image, described["points"].numpy(), scores, float(state["threshold"]), self.sign
+            image, candidates["points"].numpy(), scores, float(state["threshold"]), self.sign
         )
 
-    def patch_counts(self, state: State, scan: Features) -> Array:
-        cells = 2 * scan["positive"].long() + (self._scores(state, scan["rows"]) > 0)
+    def patch_counts(self, state: State, targets: Features) -> Array:
+        cells = 2 * targets["positive"].long() + (self._scores(state, targets["rows"]) > 0)
         return np.bincount(cells.numpy(), minlength=4).reshape(2, 2)
 
     def _scores(self, state: State, features: Tensor) -> Tensor:
@@ -136,7 +140,7 @@ class VggElm(FinderRecipe):
         return torch.cat(parts).half()
 
     def _dense(self, network: Any, maps: Tensor) -> Tensor:
-        """VGG's fully connected layers, up to `layer`. timm holds the first two as convolutions."""
+        """Apply VGG's fully connected layers up to `layer`. In timm, two are convolutions."""
         fc6, fc7 = network.pre_logits.fc1, network.pre_logits.fc2
         # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
         maps = adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
@@ -146,13 +150,13 @@ class VggElm(FinderRecipe):
         return network.head.fc(values.relu()) if self.layer == "fc8" else values
 
 
-RECIPE = VggElm
-
-
 def cut_windows(
     image: NormalisedImage, points: Tensor, side: int, pixel_mm: float, size: int
 ) -> Tensor:
-    """(points, 1, size, size) in [0, 1]: `side` pixels of `pixel_mm` around each voxel, resized."""
+    """Cut a window of `side` pixels of `pixel_mm` around each voxel.
+
+    The result is resized to (points, 1, size, size), with values from 0 to 1.
+    """
     axis = (torch.arange(side) - (side - 1) / 2) * pixel_mm
     windows = image.sample(image.values, points, torch.cartesian_prod(axis, axis)).view(
         -1, 1, side, side
@@ -165,11 +169,14 @@ def cut_windows(
 def balanced_centres(
     image: NormalisedImage, reference: Reference, most: int
 ) -> tuple[Tensor, Tensor]:
-    """Up to `most` lesion voxels and as many others of the brain, with a mark on the first."""
+    """Draw up to `most` lesion voxels and as many other brain voxels, and mark the former."""
     random = np.random.default_rng(0)
     positives = random.permutation(reference.voxels)[:most]
-    brain = ((image.depth >= 0) & (image.values > 0.1)).nonzero().numpy()
+    brain = ((image.depth >= 0) & (image.values > AIR)).nonzero().numpy()
     drawn = brain[random.integers(len(brain), size=4 * len(positives))] if len(brain) else brain
     negatives = drawn[~reference.contains(drawn)][: len(positives)]
     points = torch.from_numpy(np.concatenate([positives, negatives]))
     return points, torch.arange(len(points)) < len(positives)
+
+
+RECIPE = VggElm

@@ -1,0 +1,101 @@
+"""`predict`: apply a saved model to new scans."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from noctule.foundation.cluster import connect
+from noctule.foundation.errors import in_a_list
+from noctule.foundation.hardware import explaining_gpu_memory
+from noctule.foundation.types import Row
+from noctule.options import Layout, PredictOptions, SheetOptions, command, option_values
+from noctule.reporting.blocks import Page, Table
+from noctule.reporting.html import render_summary
+from noctule.runs.folder import OutputFolder
+from noctule.runs.model import load
+from noctule.runs.runner import Runner
+from noctule.runs.writing import PREDICTIONS_FILE, write_predictions
+
+SHOWN_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionTable:
+    """A finished `predict`. Iterating over it gives the rows of predictions.csv."""
+
+    folder: Path
+    predictions: Sequence[Row]
+    notes: Sequence[str] = ()
+
+    @property
+    def failed(self) -> list[Row]:
+        """The rows of the scans for which something failed. Their `error` says what."""
+        return [row for row in self.predictions if row["error"]]
+
+    def summary(self) -> Page:
+        """Return the first rows, and anything that needs attention."""
+        # A scan can have both a result and an error, if only an extra output failed.
+        given = ("path", "patient", "error")
+        done = [r for r in self.predictions if any(r[c] != "" for c in r if c not in given)]
+        columns = [name for name in self.predictions[0] if any(row[name] != "" for row in done)]
+        rows = [
+            [f"{row[c]:.3f}" if isinstance(row[c], float) else str(row[c]) for c in columns]
+            for row in done[:SHOWN_ROWS]
+        ]
+        note = (
+            f"These are the first {SHOWN_ROWS} of {len(done):,}." if len(done) > len(rows) else ""
+        )
+        paths = defaultdict(list)
+        for row in self.failed:
+            paths[row["error"]].append(row["path"])
+        errors = [f"{in_a_list(each, 1)}: {reason}" for reason, each in paths.items()]
+        headline = (
+            f"Predicted {len(done):,} of {len(self):,} scans: {self.folder / PREDICTIONS_FILE}"
+        )
+        tables = [Table("Predictions", columns, rows, note)] if done else []
+        return Page("Predictions", [headline], [*errors, *self.notes], {"": tables})
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.predictions)
+
+    def __len__(self) -> int:
+        return len(self.predictions)
+
+    def __repr__(self) -> str:
+        page = self.summary()
+        return "\n".join([*page.headline, *page.doubts])
+
+    def _repr_html_(self) -> str:
+        return render_summary(self.summary())
+
+
+@command(PredictOptions)
+@explaining_gpu_memory()
+def predict(options: PredictOptions) -> PredictionTable:
+    """Write predictions.csv to `out`, and for a lesion finder also masks and lesions.csv.
+
+    A scan that cannot be read gets a row with an `error`, and the others are still predicted.
+    """
+    model, inputs = load(options.model), options.inputs
+    folder = OutputFolder.open(options.out, "predict", options.overwrite)
+    listed = model.list_inputs(
+        [inputs] if isinstance(inputs, str | os.PathLike) else inputs,
+        Layout(**option_values(options, SheetOptions)),
+    )
+    task = model.task(options.device).with_positive(options.positive)
+    predictor = task.predictor_type(task, model.state, options, scored=False)
+    tables = {PREDICTIONS_FILE: [*predictor.columns, "error"], **task.tables}
+    columns = {name: ["path", "patient", *own] for name, own in tables.items()}
+    with connect(options.scheduler) as cluster:
+        runner = Runner(task, cluster, options.progress)
+        cases = runner.reachable(listed.cases)
+        identities = ({"path": case.path, "patient": case.patient} for case in cases)
+        with folder.writing("predict", listed.files) as staged:
+            predictions = zip(identities, runner.predict(predictor, cases), strict=True)
+            rows = write_predictions(staged, columns, predictions)
+    notes = [task.runtime.hardware.note, *listed.notes, *predictor.notes(cases, rows)]
+    if kinds := [f"{kind} ({len(files):,})" for kind, files in listed.passed_over.items() if files]:
+        notes.append(f"Passed over: {in_a_list(kinds)}.")
+    return PredictionTable(folder.path, rows, list(filter(None, notes)))

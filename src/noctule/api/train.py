@@ -1,0 +1,127 @@
+"""`train`: from labelled scans to a validated model and its report."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+
+from noctule.cohort.audit import audit_cohort
+from noctule.cohort.cohort import Cohort, load_usable_cohort
+from noctule.cohort.copies.fingerprints import fingerprint
+from noctule.foundation.checkpoint import State, nest
+from noctule.foundation.cluster import Cluster, connect
+from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
+from noctule.foundation.types import Row
+from noctule.foundation.writing import write_whole
+from noctule.networks.runtime import Runtime
+from noctule.networks.weights import Weights
+from noctule.options import (
+    FitOptions,
+    FoldOptions,
+    TrainOptions,
+    command,
+    command_line,
+    option_values,
+)
+from noctule.recipes.base import Recipe
+from noctule.recipes.catalogue import load_recipe
+from noctule.runs.folder import MODEL_FILE, OutputFolder
+from noctule.runs.model import Model
+from noctule.runs.results import Run
+from noctule.runs.runner import Runner
+from noctule.runs.writing import title_of, write_scored
+from noctule.tasks.base import choose_task
+from noctule.tasks.evaluation import Evaluation
+from noctule.validation.folds import Fold
+
+
+@command(TrainOptions)
+@explaining_gpu_memory()
+def train(options: TrainOptions) -> Run:
+    """Cross-validate a recipe by patient, fit it on all cases, and write the run to `out`."""
+    folder = OutputFolder.open(options.out, "train", options.overwrite)
+    recipe = None if options.recipe is None else load_recipe(options.recipe, options.set)
+    notices: list[str] = []
+    with connect(options.scheduler) as cluster:
+        cohort = load_usable_cohort(options.data, options, options.progress)
+        if recipe is None:
+            name, settings, notices = choose_task(cohort, None).choose_recipe(cohort, options)
+            recipe = load_recipe(name, settings, options.set)
+            if notices:
+                options.progress(f"Recipe: {name}", 0, 0)
+        planned = PlannedRun.of(recipe, cohort, options, cluster)
+        recipe_files = [] if options.recipe is None else [Path(options.recipe).expanduser()]
+        header = {**title_and_command("train", options), "notices": notices}
+        with folder.writing(
+            planned.identity, lambda: cohort.listed.files() + recipe_files
+        ) as staged:
+            run, _ = planned.write(staged, folder.work, header)
+    return replace(run, folder=folder.path)
+
+
+def title_and_command(name: str, options: FitOptions) -> Row:
+    """Return a run's title, and the command that repeats it."""
+    return {
+        "title": options.title or title_of(options.data),
+        "command": command_line(name, options),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedRun:
+    """A training run that has passed every check that can be made before the long work."""
+
+    runner: Runner
+    cohort: Cohort
+    plan: list[Fold]
+    options: FitOptions
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, cohort: Cohort, options: FitOptions, cluster: Cluster | None
+    ) -> "PlannedRun":
+        """Choose the task, plan the folds and find the weights, or raise InputError."""
+        runtime = Runtime(choose_hardware(options.device, recipe.precision), Weights())
+        kind = choose_task(cohort, recipe)
+        task = kind(recipe, runtime, kind.metadata_of(cohort))
+        cohort = task.accept(cohort)
+        runner = Runner(task.with_positive(options.positive), cluster, options.progress)
+        cohort = replace(cohort, cases=runner.reachable(cohort.cases))
+        plan = task.split(cohort, options)
+        recipe.find_weights(runtime)
+        return cls(runner, cohort, plan, options)
+
+    @property
+    def identity(self) -> str:
+        """A digest by which an unfinished run is known to be this one."""
+        return self.runner.identity(self.cohort, self.plan)
+
+    def write(self, folder: Path, work: Path, header: Row) -> tuple[Run, Evaluation]:
+        """Run it into `folder`. Return the run, and the evaluation of its cross-validation."""
+        task, options = self.runner.task, self.options
+        result = self.runner.cross_validate(self.cohort, self.plan, work)
+        scored = {"cross_validation": result.out_of_fold, "test": result.test}
+        parts = {name: task.evaluation_type(task, each) for name, each in scored.items() if each}
+        metrics = {
+            **header,
+            **{name: part.summary(options.seed) for name, part in parts.items()},
+            "options": {**option_values(options, FoldOptions), "positive": options.positive},
+            "seconds": result.seconds,
+            "fits": result.fits,
+            "audit": asdict(audit_cohort(self.cohort, options.random_folds)),
+        }
+        main = parts["cross_validation"]
+        self._model(result.state, main, metrics["cross_validation"]).save(folder / MODEL_FILE)
+        write_whole(folder / "recipe.toml", task.recipe.toml())
+        return write_scored(folder, task, self.cohort, parts, metrics), main
+
+    def _model(self, state: State, evaluation: Evaluation, summary: Row) -> Model:
+        task, hashes = self.runner.task, fingerprint(self.cohort, self.plan[0].train)
+        seen = {name: torch.from_numpy(array) for name, array in hashes.items()}
+        estimate = {key: summary[key] for key in summary if key not in evaluation.identifying}
+        return Model(
+            task.recipe,
+            list(task.runtime.weights.pinned.values()),
+            {**state, **evaluation.model_state(), **nest(seen=seen)},
+            {"task": task.name, **task.metadata, "cross_validation": estimate},
+        )

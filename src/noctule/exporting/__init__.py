@@ -1,1 +1,0 @@
-"""Results for other software: ONNX models and DICOM segmentations. Both need the `export` extra."""

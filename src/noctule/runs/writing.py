@@ -1,0 +1,103 @@
+"""Writing predictions, and the metrics and figures of those that were scored."""
+
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+
+from noctule.cohort.cohort import Cohort
+from noctule.foundation.types import PathLike, Row
+from noctule.foundation.version import VERSION
+from noctule.foundation.writing import csv_line, write_whole
+from noctule.reporting.cohort import audit_pictures
+from noctule.runs.folder import FORMAT_VERSION
+from noctule.runs.results import Run, save_run
+from noctule.tasks.base import Task
+from noctule.tasks.evaluation import Evaluation, HeldOutCase
+from noctule.tasks.prediction import Prediction
+
+PREDICTIONS_FILE = "predictions.csv"
+
+
+def write_predictions(
+    folder: Path,
+    columns: Mapping[str, Sequence[str]],
+    predictions: Iterable[tuple[Row, Prediction]],
+) -> list[Row]:
+    """Write each prediction as it arrives, and return only the rows of predictions.csv.
+
+    Args:
+        columns: the columns of each CSV file, by its name.
+        predictions: each with the cells that identify its case, which all its rows get.
+    """
+    written = []
+    with ExitStack() as stack:
+        files = {}
+        for name in columns:
+            file = (folder / name).open("w", encoding="utf-8", errors="replace", newline="")
+            files[name] = stack.enter_context(file)
+            file.write(csv_line(columns[name]))
+        for identity, prediction in predictions:
+            for name, content in prediction.files.items():
+                write_whole(folder / name, content)
+            for name, rows in {PREDICTIONS_FILE: [prediction.cells], **prediction.tables}.items():
+                for row in rows:
+                    cells = {c: identity.get(c, row.get(c, "")) for c in columns[name]}
+                    files[name].write(csv_line(cells.values()))
+                    if name == PREDICTIONS_FILE:
+                        written.append(cells)
+    return written
+
+
+def write_scored(
+    folder: Path,
+    task: Task,
+    cohort: Cohort,
+    parts: Mapping[str, Evaluation],
+    metrics: Row,
+) -> Run:
+    """Write everything of a `train` or an `evaluate` but the model.
+
+    Args:
+        parts: the scored parts, such as `cross_validation`, with the main one first.
+        metrics: the other entries of metrics.json, with each part's summary under its name.
+    """
+    held_out = [each for part in parts.values() for each in part.held_out]
+    has_folds = any(each.repeat for each in held_out)
+    first = ["path", "patient", "fold"] if has_folds else ["path", "patient"]
+    last = ["repeat"] if any(each.repeat > 1 for each in held_out) else []
+    # Only the final model flags unfamiliar scans, so the folds' cells decide the columns.
+    tables = {PREDICTIONS_FILE: list(held_out[0].prediction.cells), **task.tables}
+    columns = {name: [*first, *own, *last] for name, own in tables.items()}
+    rows = write_predictions(folder, columns, ((_identify(e), e.prediction) for e in held_out))
+    versions = {name: version(name) for name in ("torch", "timm", "numpy", "scipy")}
+    hardware = task.runtime.hardware
+    metrics = {
+        **metrics,
+        "notices": [*metrics["notices"], *filter(None, [hardware.note])],
+        "recipe": task.recipe.recipe,
+        "task": task.name,
+        **task.describe(cohort),
+        "citations": task.recipe.citations,
+        "format_version": FORMAT_VERSION,
+        "hardware": f"{hardware.device.type.upper()} in {str(hardware.dtype).split('.')[-1]}",
+        "versions": {"noctule": VERSION, "Python": platform.python_version(), **versions},
+    }
+    name, main = next(iter(parts.items()))
+    figures = main.figures(metrics[name])
+    figures["Cohort"] = [*figures.get("Cohort", ()), *audit_pictures(cohort, metrics["audit"])]
+    return Run(folder, save_run(folder, metrics, figures), rows)
+
+
+def title_of(data: PathLike) -> str:
+    """Return the default heading of a report, which is the name of the data."""
+    path = Path(data).expanduser().resolve()
+    if path.stem.lower() == "labels":
+        return path.parent.name
+    return path.stem if path.is_file() else path.name
+
+
+def _identify(held_out: HeldOutCase) -> Row:
+    case, repeat = held_out.case, held_out.repeat or 1
+    return {"path": case.path, "patient": case.patient, "fold": held_out.fold, "repeat": repeat}

@@ -1,1 +1,0 @@
-"""One recipe on one cohort, from features to results. There is a kind for each kind of recipe."""

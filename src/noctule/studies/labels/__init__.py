@@ -1,1 +1,0 @@
-"""Validating a classifier, and predicting with one."""

@@ -1,1 +1,0 @@
-"""Validating a lesion finder, and predicting with one."""

@@ -1,0 +1,193 @@
+"""What the runner needs from a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+from torch import nn
+
+from noctule.cohort.case import Case
+from noctule.cohort.cohort import Cohort
+from noctule.cohort.profiles import Profile
+from noctule.features.cache import FeatureCache
+from noctule.features.extraction import Features
+from noctule.foundation.checkpoint import Checkpoint, State
+from noctule.foundation.errors import InputError, in_a_list
+from noctule.foundation.types import Row
+from noctule.networks.runtime import Runtime
+from noctule.options import FoldOptions, OutputOptions, option_values
+from noctule.recipes.base import Recipe, Sample, Training
+from noctule.scans.reading import UnreadableError
+from noctule.tasks import NAMES, task_type
+from noctule.tasks.evaluation import Evaluation
+from noctule.tasks.prediction import Prediction
+from noctule.validation.folds import Fold
+
+
+class RecipeChoice(NamedTuple):
+    """A recipe's name, its changed settings, and sentences that tell the user why."""
+
+    name: str
+    settings: Mapping[str, Any]
+    notices: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Task(ABC):
+    """One kind of target, together with a recipe for it.
+
+    A task holds no case, so that it can be sent to a cluster and serve any cohort.
+
+    Attributes:
+        metadata: JSON values that the model keeps, such as the classes.
+    """
+
+    recipe: Recipe
+    runtime: Runtime
+    metadata: Mapping[str, Any]
+
+    recipe_type: ClassVar[type[Recipe]]
+    predictor_type: ClassVar[type["Predictor"]]
+    evaluation_type: ClassVar[type[Evaluation]]
+    # For a sheet that suits several tasks: what this one's targets are, and how to choose it.
+    target_name: ClassVar[str]
+    how_to_choose: ClassVar[str]
+    tables: ClassVar[Mapping[str, list[str]]] = {}  # the columns of any further CSV files
+    working_copies: ClassVar[int] = 1  # of a scan, in memory while it is prepared or predicted
+
+    @property
+    def name(self) -> str:
+        """The name of the task's folder."""
+        return self.__module__.split(".")[-2]
+
+    # Before training.
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, cohort: Cohort) -> bool:
+        """Say whether the cohort has targets of this kind."""
+
+    @classmethod
+    @abstractmethod
+    def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
+        """Choose the recipe if the user names none. No held-out patient may affect the choice."""
+
+    @classmethod
+    @abstractmethod
+    def metadata_of(cls, cohort: Cohort) -> Row:
+        """Return the metadata of a model that is trained on this cohort."""
+
+    @abstractmethod
+    def accept(self, cohort: Cohort) -> Cohort:
+        """Return the cohort with its targets as the model spells them, or raise InputError."""
+
+    @abstractmethod
+    def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
+        """Plan stratified folds, and raise InputError if one has too little to learn from."""
+
+    def with_positive(self, name: str | None) -> Self:
+        """Return this task with the positive class that the user named, if any."""
+        if name is not None:
+            raise InputError("--positive names a class, and this model has none. Leave it out.")
+        return self
+
+    # Training and scoring.
+
+    @property
+    def batch_size(self) -> int:
+        """How many cases `prepare` is given at once."""
+        return 1
+
+    @abstractmethod
+    def prepare(
+        self, cases: Sequence[tuple[Case, Profile]], cache: FeatureCache | None
+    ) -> list[Sample]:
+        """Compute each case's features and targets, without looking at any other case."""
+
+    @abstractmethod
+    def fit_memory(self, cases: int) -> int:
+        """Estimate the bytes that one fit needs, which limits how many run at once."""
+
+    def expected_seconds(self, training: Training) -> float | None:
+        """Estimate how long `fit` will take on one core, if the recipe is a slow one."""
+        return None
+
+    @abstractmethod
+    def fit(self, training: Training, *, final: bool) -> Checkpoint:
+        """Return a model's state, with notes for the report. The `final` model is saved."""
+
+    @abstractmethod
+    def score(self, prediction: Prediction, targets: Features, state: State) -> Prediction:
+        """Add the truth to a finished prediction, as cells and as arrays for the `Evaluation`."""
+
+    @abstractmethod
+    def describe(self, cohort: Cohort) -> Row:
+        """Return the task's own entries of metrics.json.
+
+        They include `measure`, the main metric's name, and `methods`, sentences for a paper.
+        """
+
+    def exportable(self, state: State) -> "Exportable":
+        """Return the model as one network from pixels to outputs, or raise InputError."""
+        raise InputError(
+            f"The recipe {self.recipe.recipe!r} cannot be exported, because it searches whole "
+            "scans outside any network."
+        )
+
+
+class Predictor(ABC):
+    """A fitted model that is ready for cases. It is never given their targets.
+
+    Cross-validation, `evaluate` and `predict` all use it. If `scored` is set, each prediction also
+    gets the arrays that metrics and figures need.
+    """
+
+    takes: ClassVar[tuple[str, ...]] = ()  # the names of the `OutputOptions` that apply
+    batch_size = 1
+
+    def __init__(self, task: Task, state: State, options: OutputOptions, *, scored: bool) -> None:
+        for name, value in option_values(options, OutputOptions).items():
+            if name not in self.takes and value is not None and value is not False:
+                raise InputError(
+                    f"--{name.replace('_', '-')} does not apply to a model of the recipe "
+                    f"{task.recipe.recipe!r}. Leave it out."
+                )
+        # Only these options, since others such as the progress bar cannot be sent to a cluster.
+        self.options, self.scored = OutputOptions(**option_values(options, OutputOptions)), scored
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The columns that its predictions fill in predictions.csv."""
+
+    @abstractmethod
+    def predict(
+        self, cases: Sequence[Case], features: Sequence[Features] | None
+    ) -> Sequence[Prediction | UnreadableError]:
+        """Predict a batch of cases. Their features are extracted here, unless they are given."""
+
+    def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
+        """Yield sentences on anything in the finished rows that the user should know of."""
+        return iter(())
+
+
+class Exportable(NamedTuple):
+    """A network that takes (n, 3, size, size) pixels from 0 to 255, and what to record with it."""
+
+    network: nn.Module
+    size: int
+    outputs: list[str]
+    metadata: Mapping[str, str]
+
+
+def choose_task(cohort: Cohort, recipe: Recipe | None) -> type[Task]:
+    """Return the task that suits the cohort's targets and the recipe, if the user named one."""
+    tasks = [t for t in map(task_type, NAMES) if not recipe or isinstance(recipe, t.recipe_type)]
+    suited = [task for task in tasks if task.suits(cohort)]
+    if len(suited) > 1:
+        raise InputError(
+            f"The sheet has both {in_a_list([task.target_name for task in suited])}. Name a "
+            f"recipe: {', and '.join(task.how_to_choose for task in suited)}."
+        )
+    return (suited or tasks)[0]  # if none suits, `accept` says what the cohort lacks

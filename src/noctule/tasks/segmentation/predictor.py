@@ -1,0 +1,198 @@
+"""Finding the lesions of a scan, and writing them as rows and as a mask on the scan's own grid."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noctule.cohort.case import Case
+from noctule.features.extraction import Features
+from noctule.features.lesions.image import NormalisedImage
+from noctule.foundation.checkpoint import State, unnest
+from noctule.foundation.errors import InputError, briefly, count
+from noctule.foundation.types import Array, Row
+from noctule.options import OutputOptions
+from noctule.recipes.finders.detections import Detections
+from noctule.scans.masks.writing import encode_mask
+from noctule.scans.reading import UnreadableError
+from noctule.scans.scan import Scan
+from noctule.tasks.base import Predictor
+from noctule.tasks.prediction import Prediction
+from noctule.tasks.segmentation.dicom_seg import require_highdicom, to_dicom_seg
+
+if TYPE_CHECKING:
+    from noctule.tasks.segmentation.task import Segmentation
+
+COUNT_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
+SIZE_COLUMNS = ["voxels", "area_mm2", "voxel_mm"]
+PLACE_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm"]
+LESION_COLUMNS = [*PLACE_COLUMNS, "volume_mm3", "score", "detected", "voxels", "area_mm2"]
+MOST_WINDOWS = 100_000
+
+
+class LesionPredictor(Predictor):
+    """Finds lesions.
+
+    A scored prediction's arrays are the `points`, `scores` and `detected` of its `Detections`, the
+    `outlined` voxels, and `voxel_mm3`. Voxels are indices into the `NormalisedImage`.
+    """
+
+    takes = ("dicom_seg", "region", "pixel_mm")
+
+    def __init__(
+        self, task: "Segmentation", state: State, options: OutputOptions, *, scored: bool
+    ) -> None:
+        super().__init__(task, state, options, scored=scored)
+        if options.region is not None and not task.recipe.scores_any_voxel:
+            raise InputError(
+                f"--region is for the vgg-elm recipes; {task.recipe.recipe!r} searches the whole "
+                "scan."
+            )
+        if options.pixel_mm is not None and not 0 < options.pixel_mm < math.inf:
+            raise InputError(f"--pixel-mm is {options.pixel_mm}. Give a size above 0, such as 0.5.")
+        if options.dicom_seg:
+            require_highdicom()
+        task.recipe.find_weights(task.runtime)
+        self.task, self.state = task, unnest(state, "recipe", task.runtime.hardware.device)
+        self.box = None if options.region is None else _parse_box(options.region)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*COUNT_COLUMNS, *SIZE_COLUMNS, *(["dicom_seg"] if self.options.dicom_seg else [])]
+
+    def predict(
+        self, cases: Sequence[Case], features: Sequence[Features] | None
+    ) -> list[Prediction | UnreadableError]:
+        (case,) = cases
+        try:
+            return [self._predict(case, features[0] if features else None)]
+        except UnreadableError as error:
+            return [error]
+        except MemoryError:
+            return [
+                UnreadableError(case.source.path, "there is not enough free memory to search it")
+            ]
+
+    def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
+        given = (case.pixel_mm or self.options.pixel_mm for case in cases)
+        if overruled := sum(
+            bool(size and row["voxel_mm"] and not row["voxel_mm"].startswith(f"{size:.4g} x"))
+            for size, row in zip(given, rows, strict=True)
+        ):
+            yield (
+                f"The pixel size that you gave was not used for {count(overruled, 'scan')} whose "
+                "file states its own (column `voxel_mm`)."
+            )
+        if skipped := sum(row.get("dicom_seg") == row["error"] == "" for row in rows):
+            yield f"Only a DICOM series gets a DICOM SEG, so {count(skipped, 'scan')} got none."
+
+    def _predict(self, case: Case, candidates: Features | None) -> Prediction:
+        task, case = self.task, replace(case, pixel_mm=case.pixel_mm or self.options.pixel_mm)
+        scan, image = task.open(case)
+        if candidates is None:
+            task.require_dimensions(case, scan.pixels.ndim)
+            _require_no_mask(case, scan)
+            candidates = task.recipe.extract(image, task.runtime, self._region(scan, image))
+        detections = task.recipe.detect(self.state, candidates, image)
+        mask = image.turn.undo(detections.mask)
+        suffix, content = encode_mask(mask, scan)
+        files = {f"predicted_masks/{case.id}{suffix}": content}
+        cells = _scan_cells(scan, detections, *files)
+        if self.options.dicom_seg:
+            try:
+                if segmentation := to_dicom_seg(case.source, mask):
+                    cells["dicom_seg"] = f"predicted_masks/{case.id}.seg.dcm"
+                    files[cells["dicom_seg"]] = segmentation
+            except Exception as error:  # highdicom refuses odd headers with errors of many kinds
+                reason = briefly(error)
+                cells["error"] = (
+                    f"its lesions are counted, but no DICOM SEG could be made ({reason})"
+                )
+        arrays = {}
+        if self.scored:
+            arrays = {name: getattr(detections, name) for name in ("points", "scores", "detected")}
+            arrays["outlined"] = np.argwhere(detections.mask).astype(np.int32)
+            arrays["voxel_mm3"] = np.array(scan.voxel_mm3, float)
+        lesions = _lesion_rows(scan, image.turn.indices(detections.points), detections)
+        return Prediction(cells, arrays, {"lesions.csv": lesions}, files)
+
+    def _region(self, scan: Scan, image: NormalisedImage) -> Tensor | None:
+        if self.box is None:
+            return None
+        chosen = np.zeros((*scan.pixels.shape, 1)[:3], bool)
+        chosen[tuple(self.box)] = True
+        return torch.from_numpy(np.argwhere(image.turn.apply(chosen.reshape(scan.pixels.shape))))
+
+
+def _scan_cells(scan: Scan, detections: Detections, mask_file: str) -> Row:
+    voxels = int(np.count_nonzero(detections.mask))
+    steps = " x ".join("?" if math.isnan(step) else f"{step:.4g}" for step in scan.voxel_mm)
+    stages = {**detections.stages, "detected": int(detections.detected.sum())}
+    return {
+        "lesion_count": stages["detected"],
+        "lesion_volume_mm3": _cell(round(voxels * scan.voxel_mm3, 3)),
+        "predicted_mask": mask_file,
+        "stages": " > ".join(f"{left} {name.replace('_', ' ')}" for name, left in stages.items()),
+        "voxels": voxels,
+        "area_mm2": _cell(round(voxels * _pixel_area(scan), 3)),
+        "voxel_mm": steps if scan.spacing else "",
+    }
+
+
+def _lesion_rows(scan: Scan, indices: Array, detections: Detections) -> list[Row]:
+    if scan.affine is None:
+        # Index 0 lies at 0 mm even if its step is unknown, unless no size is known at all.
+        world = np.where(indices, indices * scan.voxel_mm, 0 * scan.voxel_mm[0])
+    else:
+        world = indices @ scan.affine[:3, :3].T + scan.affine[:3, 3]
+    columns = [
+        *indices.T,
+        *world.round(3).T,
+        (detections.sizes * scan.voxel_mm3).round(3),
+        detections.scores.astype(float).round(6),
+        detections.detected.astype(int),
+        detections.sizes,
+        (detections.sizes * _pixel_area(scan)).round(3),
+    ]
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return [dict(zip(LESION_COLUMNS, map(_cell, cells), strict=True)) for cells in rows]
+
+
+def _pixel_area(scan: Scan) -> float:
+    return math.prod(scan.voxel_mm[:2]) if scan.pixels.ndim == 2 else math.nan
+
+
+def _cell(value: float) -> float | str:
+    """Leave the cell empty if a size is unknown."""
+    return "" if math.isnan(value) else value
+
+
+def _require_no_mask(case: Case, scan: Scan) -> None:
+    """Refuse a mask that was given as a scan. Otherwise it would seem to be free of lesions."""
+    if not 0 < np.count_nonzero(scan.pixels) < scan.pixels.size / 10:
+        return
+    marked = scan.pixels[scan.pixels != 0]
+    if marked[0] in (1, 255) and (marked == marked[0]).all():
+        reason = f"it holds only 0 and {marked[0]:g}, so it is a mask. Give its scan instead"
+        raise UnreadableError(case.source.path, reason)
+
+
+def _parse_box(region: str) -> list[slice]:
+    sides = [re.fullmatch(r"\s*(\d+):(\d+)\s*", side) for side in region.split(",")]
+    box = [
+        slice(int(side[1]), int(side[2])) for side in sides if side and int(side[1]) < int(side[2])
+    ]
+    if len(box) != len(sides) or len(box) not in (2, 3):
+        raise InputError(f"--region is {region!r}. Give index ranges such as 100:140,80:120,17:18.")
+    if len(box) == 2:
+        box.append(slice(0, 1))
+    if np.prod([side.stop - side.start for side in box]) > MOST_WINDOWS:
+        raise InputError(
+            f"--region holds more than {MOST_WINDOWS:,} voxels, the limit. Choose a smaller one."
+        )
+    return box

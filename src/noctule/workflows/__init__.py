@@ -1,1 +1,0 @@
-"""The Python API: each command of `noctule` as a function."""

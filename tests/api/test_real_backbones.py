@@ -1,0 +1,88 @@
+"""The few tests that download the default recipe's pretrained weights."""
+
+import numpy as np
+import pytest
+from support import command, read_sheet, save_nifti, write_sheet
+
+import noctule
+from noctule.cohort.phantoms import head, lesion, write_phantoms
+from noctule.runs.model import Model
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, command("demo", "--out", folder)
+
+
+def test_the_demo_learns_and_says_where_the_report_is(demo):
+    folder, process = demo
+    assert process.returncode == 0, process.stderr
+    assert "synthetic" in process.stdout
+    assert f"Report: {folder / 'run' / 'report.html'}" in process.stdout
+    assert (
+        np.mean(
+            [row["label"] == row["predicted"] for row in read_sheet(folder / "run/predictions.csv")]
+        )
+        > 0.85
+    )
+    assert command("demo", "--out", folder).returncode == 2
+
+
+def test_the_answers_hold_in_either_precision(demo, tmp_path):
+    model = noctule.load(demo[0] / "run")
+    new = write_phantoms(tmp_path, patients=12, scans_each=1, seed=1)
+    exact, reduced = (
+        Model(
+            model.recipe.model_copy(update={"precision": precision}),
+            model.backbones,
+            model.state,
+            model.metadata,
+        ).predict(new)
+        for precision in ("float32", "bfloat16")
+    )
+    before, after = (
+        np.array([[row[f"p_{name}"] for name in model.classes] for row in rows])
+        for rows in (exact, reduced)
+    )
+    # A lesion at the limit of detection can tip either way; every clear answer must stand.
+    clear = np.maximum(before, after).max(axis=1) > 0.9
+    assert clear.mean() > 0.75
+    assert 0 < abs(before - after)[clear].max() < 0.03
+
+
+def test_one_small_lesion_decides_a_volume_and_its_slices_are_named(tmp_path):
+    random, rows, places = np.random.default_rng(0), [], {}
+    for patient in range(48):
+        values, deep = head((64, 64, 24), random)
+        if patient % 2:
+            distance = lesion(deep, 2.5, random)
+            values += 0.4 * np.exp(-(distance**4))
+            places[str(patient)] = np.unravel_index(distance.argmin(), distance.shape)[2]
+        save_nifti(
+            tmp_path / f"{patient}.nii",
+            values + random.normal(0, 0.02, values.shape),
+            np.diag([2, 2, 2, 1]),
+        )
+        rows.append(
+            {
+                "path": f"{patient}.nii",
+                "label": ("clear", "lesion")[patient % 2],
+                "patient": patient,
+            }
+        )
+    settings = {"size": 112, "slice_mm": 6, "backbones.0.attention": [5]}
+    result = noctule.train(
+        write_sheet(tmp_path / "labels.csv", rows), tmp_path / "run", folds=3, set=settings
+    )
+    assert result.metrics["cross_validation"]["balanced_accuracy"]["value"] > 0.85
+    found = [row for row in result.predictions if row["label"] == row["predicted"] == "lesion"]
+    assert (
+        np.mean(
+            [
+                abs(int(row["deciding_slices"].split()[0]) - places[row["patient"]]) <= 3
+                for row in found
+            ]
+        )
+        > 0.85
+    )
