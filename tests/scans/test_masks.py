@@ -1,4 +1,4 @@
-"""No marked lesion is lost or moved, however its mask was saved."""
+"""Tests that no marked lesion is lost or moved, however its mask was saved."""
 
 import gzip
 
@@ -42,14 +42,14 @@ for number in range(20):
 PICTURE = Scan(np.zeros(FLAT.shape, np.float32))
 
 
-def lesions(mask):
+def count_lesions(mask):
     return ndimage.label(mask, np.ones((3,) * mask.ndim))[1]
 
 
 def assert_same_lesions(found, truth, dice=0.85):
-    """Each lesion of either touches exactly one of the other."""
+    """Assert that each lesion in either mask overlaps exactly one lesion in the other."""
     numbers, count = ndimage.label(found, np.ones((3,) * found.ndim))
-    assert count == lesions(truth > 0) == len(np.unique(numbers[(truth > 0) & found]))
+    assert count == count_lesions(truth > 0) == len(np.unique(numbers[(truth > 0) & found]))
     assert 2 * (found & (truth > 0)).sum() / (found.sum() + (truth > 0).sum()) >= dice
 
 
@@ -153,7 +153,7 @@ def test_a_single_voxel_of_a_finer_mask_is_kept_where_it_was(
     mask[corner] = 1
     path = save_nifti(tmp_path_factory.mktemp("finer") / "m.nii", mask, affine)
     inside, place = read_mask(path, SCAN).inside, np.linalg.solve(AFFINE, affine @ [*corner, 1])
-    assert lesions(inside) == 1
+    assert count_lesions(inside) == 1
     assert abs(np.argwhere(inside).mean(axis=0) - place[:3]).max() < 0.9
 
 
@@ -176,7 +176,7 @@ SHIFTED = AFFINE + np.outer([8, 0, 0, 0], [0, 0, 0, 1])
 MIRRORED = AFFINE @ nibabel.affines.from_matvec(np.diag([-1, 1, 1]), [47, 0, 0])
 
 
-def two_forms(path, values, sform, qform):
+def save_with_forms(path, values, sform, qform):
     image = nibabel.Nifti1Image(values, None)
     image.set_sform(sform, 2 * (sform is not None))
     image.set_qform(qform, int(qform is not None))
@@ -186,9 +186,9 @@ def two_forms(path, values, sform, qform):
 
 @pytest.mark.parametrize("sform", [SHIFTED, MIRRORED], ids=["shifted", "mirrored"])
 def test_a_mask_drawn_in_either_form_is_matched_and_written_with_both(tmp_path, sform):
-    scan = read_scan(two_forms(tmp_path / "a.nii", VOLUME, sform, AFFINE))
+    scan = read_scan(save_with_forms(tmp_path / "a.nii", VOLUME, sform, AFFINE))
     for forms in [(sform, None), (None, AFFINE), (AFFINE, AFFINE), (sform, AFFINE), (None, None)]:
-        mask = read_mask(two_forms(tmp_path / "m.nii", NUMBERS, *forms), scan)
+        mask = read_mask(save_with_forms(tmp_path / "m.nii", NUMBERS, *forms), scan)
         np.testing.assert_array_equal(mask.inside, NUMBERS > 0)
     written = nibabel.Nifti1Image.from_bytes(gzip.decompress(encode_mask(mask.inside, scan)[1]))
     np.testing.assert_allclose([written.get_sform(), written.get_qform()], [sform, AFFINE])
@@ -196,17 +196,17 @@ def test_a_mask_drawn_in_either_form_is_matched_and_written_with_both(tmp_path, 
 
 
 def test_a_cropped_mask_that_fits_both_forms_is_refused_unless_it_has_both(tmp_path):
-    scan = read_scan(two_forms(tmp_path / "a.nii", VOLUME, SHIFTED, AFFINE))
+    scan = read_scan(save_with_forms(tmp_path / "a.nii", VOLUME, SHIFTED, AFFINE))
     with pytest.raises(InputError, match="which it was drawn in"):
         read_mask(save_nifti(tmp_path / "m.nii", NUMBERS[:36], AFFINE), scan)
-    mask = read_mask(two_forms(tmp_path / "m.nii", NUMBERS[:36], SHIFTED, AFFINE), scan)
+    mask = read_mask(save_with_forms(tmp_path / "m.nii", NUMBERS[:36], SHIFTED, AFFINE), scan)
     np.testing.assert_array_equal(mask.inside, NUMBERS > 0)
 
 
 def test_check_names_doubtful_sides_and_merged_values(tmp_path):
     forms = {"a": (MIRRORED, AFFINE), "b": (None, None), "c": (SHIFTED, AFFINE)}
     rows = [
-        {"path": two_forms(tmp_path / f"{name}.nii", VOLUME, *both).name, "mask": "m.nii"}
+        {"path": save_with_forms(tmp_path / f"{name}.nii", VOLUME, *both).name, "mask": "m.nii"}
         for name, both in forms.items()
     ]
     save_nifti(tmp_path / "m.nii", NUMBERS, AFFINE)
@@ -242,12 +242,12 @@ def test_a_seg_on_thick_slices_of_a_resampled_series_is_not_striped(tmp_path):
     series = save_series(tmp_path / "s", VOLUME, heights, **SERIES, numbered=True)
     path = save_segmentation(tmp_path / "seg.dcm", series, {"all": NUMBERS > 0})
     inside = read_mask(path, read_scan(series)).inside
-    assert lesions(inside) == 3
+    assert count_lesions(inside) == 3
     assert np.flatnonzero(inside[10, 10]).tolist() == list(range(2, 17))  # 4 to 32 mm
 
 
 def save_structures(path, **structures):
-    """Each structure is its type and its contours, given in (row, column, slice) of a series."""
+    """Save an RTSTRUCT. Give each structure as its type and (row, column, slice) contours."""
     items = {
         "StructureSetROISequence": [],
         "ROIContourSequence": [],
@@ -267,7 +267,7 @@ def save_structures(path, **structures):
 
 
 def box(top, left, bottom, right, height):
-    """The outline of `[top:bottom, left:right]` in one slice."""
+    """Return the outline of `[top:bottom, left:right]` in one slice."""
     corners = [(top, left), (top, right), (bottom, right), (bottom, left)]
     return [(row - 0.5, column - 0.5, height) for row, column in corners]
 
@@ -318,7 +318,7 @@ def test_a_stack_of_pages_is_a_mask_of_a_series_but_a_volume_without_orientation
     tifffile.imwrite(tmp_path / "m.tif", np.moveaxis(NUMBERS, 2, 0))
     np.testing.assert_array_equal(read_mask(tmp_path / "m.tif", scan).inside, NUMBERS > 0)
     with pytest.raises(InputError, match="no orientation"):
-        read_mask(two_forms(tmp_path / "m.nii", NUMBERS, None, None), scan)
+        read_mask(save_with_forms(tmp_path / "m.nii", NUMBERS, None, None), scan)
 
 
 @pytest.mark.parametrize("name", ["m.nrrd", "m.mha", "m.nii.gz"])
@@ -368,7 +368,7 @@ def test_a_finer_lesion_with_a_thin_neck_stays_one(tmp_path):
     mask[4:10, 4:10, 10:25] = mask[20:26, 4:10, 10:25] = mask[10:20, 6, 17] = 1
     path = save_nifti(tmp_path / "m.nii", mask, AFFINE @ np.diag([1, 1, 0.2, 1]))
     inside = read_mask(path, SCAN).inside
-    assert lesions(inside) == 1
+    assert count_lesions(inside) == 1
     assert inside.sum() == pytest.approx(mask.sum() / 5, rel=0.05)
 
 
@@ -377,4 +377,4 @@ def test_a_slightly_finer_mask_loses_no_single_voxel(tmp_path):
     for row in range(2, 44):
         mask[row, 4 * (row % 9) + 2, 4] = 1
     path = save_nifti(tmp_path / "m.nii", mask, AFFINE @ np.diag([0.93, 1, 1, 1]))
-    assert lesions(read_mask(path, SCAN).inside) == 42
+    assert count_lesions(read_mask(path, SCAN).inside) == 42

@@ -1,4 +1,4 @@
-"""NRRD, MetaImage, Analyze, MGZ, and what TIFF files say of their pages and sizes."""
+"""Tests of NRRD, MetaImage, Analyze and MGZ, and of TIFF pages and voxel sizes."""
 
 import nibabel
 import numpy as np
@@ -19,7 +19,7 @@ AFFINE = nibabel.affines.from_matvec(
 
 
 def converted(folder, name):
-    """The same volume as ITK or nibabel writes it, in a folder of its own."""
+    """Write the test volume with ITK or nibabel into its own folder."""
     (folder / "out").mkdir()
     path, source = folder / "out" / name, save_nifti(folder / "source.nii", VALUES, AFFINE)
     if path.suffix in (".nrrd", ".nhdr", ".mha", ".mhd"):

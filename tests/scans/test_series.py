@@ -1,4 +1,4 @@
-"""DICOM as scanners and anonymisers really leave it."""
+"""Tests of DICOM series as real scanners and anonymisers write them."""
 
 import shutil
 
@@ -19,7 +19,7 @@ AXIAL = [1, 0, 0, 0, 1, 0]
 
 
 def change_each(folder, tags):
-    """Give the slices, from the lowest up, the tags `tags(index)`."""
+    """Set the tags `tags(index)` on each slice, counting from the lowest slice."""
     slices = sorted(map(pydicom.dcmread, folder.iterdir()), key=lambda s: s.ImagePositionPatient[2])
     for index, each in enumerate(slices):
         each.update(tags(index))

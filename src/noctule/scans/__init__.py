@@ -1,1 +1,1 @@
-"""Files to `Scan`. Each format's conventions are converted here, once."""
+"""Read image files into `Scan` objects. Only this package knows each format's conventions."""

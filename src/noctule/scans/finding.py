@@ -1,4 +1,4 @@
-"""Finding the scans in a folder, and accounting for every other file in it."""
+"""Find the scans in a folder, and record why each other file was skipped."""
 
 import os
 import re
@@ -12,29 +12,28 @@ from noctule.scans.formats import ARCHIVE_SUFFIXES, SCAN_SUFFIXES, detect_format
 from noctule.scans.source import Source
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
-NO_SCAN_SUFFIXES = (
+NON_SCAN_SUFFIXES = (
     *(".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".pdf", ".doc", ".docx", ".odt", ".pptx"),
     *(".xls", ".xlsx", ".xlsm", ".ods", ".html", ".htm", ".css", ".js", ".log", ".toml", ".yaml"),
     *(".yml", ".py", ".ipynb", ".r", ".m", ".sh", ".bat", ".exe", ".dll", ".jar", ".ini", ".inf"),
     *(".ico", ".lnk", ".url", ".db", ".bval", ".bvec", ".rtf", ".md5", ".safetensors"),
 )
-NO_SCAN_NAMES = ("readme", "license", "licence", "changes", "version", "lockfile")
-MANIFEST = ".noctule.json"  # in a folder of results
+NON_SCAN_NAMES = ("readme", "license", "licence", "changes", "version", "lockfile")
+MANIFEST = ".noctule.json"  # marks a folder of Noctule's results
 RESULT_FOLDERS = ("heat_maps", "predicted_masks")
 NOT_SCANS = "files that are not scans"
 ARCHIVES = "archives"
 UNKNOWN_FILES = "files of an unknown kind"
-DOUBTFUL = (ARCHIVES, UNKNOWN_FILES)
-"""The kinds of passed-over file that may hold scans."""
+DOUBTFUL = (ARCHIVES, UNKNOWN_FILES)  # skipped files of these kinds may contain scans
 
 
 @dataclass
 class Finds:
-    """The scans under a folder.
+    """The scans found under a folder.
 
     Attributes:
-        aside: phase images and their like, which are read only when they are named.
-        passed_over: the files that are not among the `sources`, by kind.
+        aside: phase, real and imaginary images, which are read only when the user names them.
+        passed_over: the files that are not in `sources`, grouped by the reason for skipping them.
     """
 
     sources: list[Source] = field(default_factory=list)
@@ -43,12 +42,12 @@ class Finds:
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file or folder is the operating system's rather than the user's."""
+    """Return whether a file or folder name is hidden or belongs to the operating system."""
     return name.startswith((".", "~$")) or name.lower() in SYSTEM_NAMES
 
 
 def find_scans(folder: Path, *, volumes: bool = True) -> Finds:
-    """Every scan under `folder`. Without `volumes`, each DICOM file is a scan of its own."""
+    """Find all scans under `folder`. If `volumes` is False, each DICOM file is its own scan."""
     finds = Finds()
     for parent, files in walk(folder):
         add_files(finds, parent, files, volumes=volumes)
@@ -58,18 +57,18 @@ def find_scans(folder: Path, *, volumes: bool = True) -> Finds:
 def add_files(
     finds: Finds, folder: Path, files: Sequence[Path], *, volumes: bool = True, alone: bool = True
 ) -> None:
-    """Sort some files of one folder into `finds`. They are `alone` if it holds no others."""
+    """Add files from one folder to `finds`. Set `alone` if the folder has no other files."""
     sources, frames = [], []
     for file in files:
         try:
-            kind = kind_of(file)
+            kind = _classify_file(file)
             if kind == "dicom":
                 from noctule.scans.dicom.series import read_frames
 
                 found = read_frames(file, meant_as_scan=file.name.lower().endswith(SCAN_SUFFIXES))
                 kind = found if isinstance(found, str) else ""
                 frames += [] if isinstance(found, str) else found
-        except Exception:  # kept as a scan, so that reading it reports the fault by name
+        except Exception:  # keep it as a scan, so that the reader reports the error and the file
             kind = "scan"
         if kind == "scan":
             sources.append(Source(file))
@@ -89,8 +88,8 @@ def add_files(
     finds.sources += sources
 
 
-def kind_of(file: Path) -> str:
-    """'scan', 'dicom', the reason to pass the file over, or '' for a part of another file."""
+def _classify_file(file: Path) -> str:
+    """Return 'scan', 'dicom', a reason to skip the file, or '' for a header's companion file."""
     name = file.name.lower()
     if name.endswith((".png", ".jpg", ".jpeg")):
         return "scan"
@@ -99,31 +98,31 @@ def kind_of(file: Path) -> str:
     found = detect_format(file) if file.is_file() else None
     if found or name.endswith(SCAN_SUFFIXES):
         return "dicom" if found == "dicom" else "scan"
-    if name.endswith(NO_SCAN_SUFFIXES) or name in NO_SCAN_NAMES:
+    if name.endswith(NON_SCAN_SUFFIXES) or name in NON_SCAN_NAMES:
         return NOT_SCANS
     return ARCHIVES if name.endswith(ARCHIVE_SUFFIXES) else UNKNOWN_FILES
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder with its files, in natural order. Links are followed, but not in circles.
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[Path]]]:
+    """Yield each folder with its files, in natural order.
 
-    The pictures that Noctule itself wrote are no scans, so their folders are left out.
+    Symbolic links are followed unless they form a loop. Noctule's own output pictures are skipped.
     """
-    if (real := folder.resolve()) in above:
+    if (resolved := folder.resolve()) in ancestors:
         return
     try:
         with os.scandir(folder) as found:
-            entries = sorted((e for e in found if not is_hidden(e.name)), key=_natural)
+            entries = sorted((e for e in found if not is_hidden(e.name)), key=_natural_sort_key)
     except PermissionError:
-        if not above:
+        if not ancestors:
             raise InputError(f"You have no permission to read {folder}.") from None
-        yield folder.parent, [folder]  # as a file of an unknown kind
+        yield folder.parent, [folder]  # so that it is reported as a file of an unknown kind
         return
     yield folder, [folder / entry.name for entry in entries if not entry.is_dir()]
     for entry in entries:
         if entry.is_dir() and not (entry.name in RESULT_FOLDERS and (folder / MANIFEST).exists()):
-            yield from walk(folder / entry.name, (*above, real))
+            yield from walk(folder / entry.name, (*ancestors, resolved))
 
 
-def _natural(entry: os.DirEntry[str]) -> tuple[str, str]:
+def _natural_sort_key(entry: os.DirEntry[str]) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.name), entry.name

@@ -1,4 +1,4 @@
-"""Telling formats apart by content, since extensions are so often wrong."""
+"""Detect a file's format from its content, because extensions are often wrong."""
 
 import gzip
 import re
@@ -11,26 +11,26 @@ Format = Literal["picture", "tiff", "dicom", "nifti", "pair", "mgh", "NRRD", "Me
 
 SUPPORTED = "PNG, JPEG, TIFF, BMP, DICOM, NIfTI, Analyze, NRRD, MetaImage or MGZ"
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
-# A file so named is meant as a scan, so failing to read it is an error and not a stray file.
+# A file with one of these suffixes is meant as a scan: if unreadable, it is reported, not skipped.
 SCAN_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".jp2"),
     *(".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".hdr", ".img", ".nrrd", ".nhdr", ".mha"),
     *(".mhd", ".mgz", ".mgh", ".mnc", ".heic", ".avif", ".jxl", ".par", ".czi", ".nd2", ".lif"),
 )
-# Beside a header of the same name, these hold its voxels or its orientation.
+# The suffixes of files that hold voxels or an orientation, and the suffixes of their headers.
 COMPANIONS = {
     **dict.fromkeys((".img", ".img.gz", ".mat"), (".hdr", ".hdr.gz")),
     **dict.fromkeys((".raw", ".raw.gz", ".zraw"), (".mhd", ".nhdr")),
     ".rec": (".par",),
 }
-GZIP = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 
 
 def detect_format(path: Path) -> Format | None:
-    """The family of formats that the file's first bytes announce."""
+    """Return the format that the file's first bytes indicate, or None if it is unknown."""
     with path.open("rb", buffering=0) as file:
         head = file.read(1024)
-    if head.startswith(GZIP):
+    if head.startswith(GZIP_MAGIC):
         head = zlib.decompressobj(wbits=31).decompress(head, 1024)
     if head[128:132] == b"DICM":
         return "dicom"
@@ -50,12 +50,12 @@ def detect_format(path: Path) -> Format | None:
         return "MetaImage"
     if re.match(rb"\0\0\0\x01(\0\0..){4}\0\0\0[\0-\x0a]", head, re.DOTALL):
         return "mgh"
-    # Old DICOM files have no preamble and open with a tag of group 2 or 8.
+    # Old DICOM files have no preamble and start with a tag of group 2 or 8.
     return "dicom" if head.startswith((b"\2\0", b"\x08\0", b"\0\x08")) else None
 
 
 def header_of(path: Path) -> Path | None:
-    """The header file that this file belongs to, if it is the other half of a pair."""
+    """Return the header that this file belongs to (such as `a.hdr` for `a.img`), or None."""
     for ending, headers in COMPANIONS.items():
         if path.name.lower().endswith(ending):
             names = (path.name[: -len(ending)] + s for h in headers for s in (h, h.upper()))
@@ -64,7 +64,7 @@ def header_of(path: Path) -> Path | None:
 
 
 def pair_of(path: Path) -> list[Path]:
-    """The file, and any other that belongs to the same scan."""
+    """Return the file together with any header or data files of the same scan."""
     header = header_of(path) or path
     endings = [end for end, headers in COMPANIONS.items() if header.suffix.lower() in headers]
     return [header, *filter(Path.is_file, (header.with_name(header.stem + e) for e in endings))]
@@ -73,5 +73,5 @@ def pair_of(path: Path) -> list[Path]:
 def open_unzipped(path: Path) -> gzip.GzipFile | BufferedReader:
     """Open a file whose content may be compressed with gzip."""
     with path.open("rb") as file:
-        compressed = file.read(2) == GZIP
+        compressed = file.read(2) == GZIP_MAGIC
     return gzip.open(path) if compressed else path.open("rb")

@@ -1,4 +1,4 @@
-"""One orientation for every scan, however its file stores it."""
+"""Reorient scans to a standard view, whatever axis order their files use."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,16 +16,17 @@ PLANES = {
     "coronal": np.array([[0, -1, 0], [0, 0, -1], [-1, 0, 0]]),
     "sagittal": np.array([[-1, 0, 0], [0, 0, -1], [0, -1, 0]]),
 }
+THICK_SLICE_RATIO = 1.5  # to the median spacing; nearly cubic voxels have no clear slice axis
 
 
 @dataclass(frozen=True)
 class Turn:
-    """A way of viewing an array as (slices, rows, columns), without copying or resampling.
+    """A reorientation of an array to (slices, rows, columns), without copying or resampling.
 
     Attributes:
-        axes: the array's own axis for each of the three; a 2D array's slices lie along axis 2.
-        flipped: whether each of the three runs backwards.
-        window: the part of the turned array that is viewed.
+        axes: the array axis of the slices, rows and columns. For a 2D array, slices are on axis 2.
+        flipped: whether each of these three axes is reversed.
+        window: the crop that is applied after reorienting.
     """
 
     axes: tuple[int, ...]
@@ -34,55 +35,55 @@ class Turn:
     window: tuple[slice, ...] = (slice(0, None),) * 3
 
     @property
-    def _steps(self) -> tuple[slice, ...]:
+    def _flips(self) -> tuple[slice, ...]:
         return tuple(slice(None, None, -1 if flipped else 1) for flipped in self.flipped)
 
     def apply(self, array: Array) -> Array:
-        """The view of an array of `shape`, which may have a further axis of channels."""
+        """Return the reoriented view of an array of `shape`, which may also have channels."""
         array = array[:, :, None] if len(self.shape) == 2 else array
-        return array.transpose(*self.axes, *range(3, array.ndim))[self._steps][self.window]
+        return array.transpose(*self.axes, *range(3, array.ndim))[self._flips][self.window]
 
     def undo(self, view: Array) -> Array:
-        """A (slices, rows, columns) array in the scan's own order, and 0 outside the window."""
-        whole = np.zeros(self.shape, view.dtype)
-        self.apply(whole)[:] = view
-        return whole
+        """Return a view's values in the scan's original axis order, with 0 outside the window."""
+        original = np.zeros(self.shape, view.dtype)
+        self.apply(original)[:] = view
+        return original
 
     def indices(self, points: Array) -> Array:
-        """The scan's own (i, j, k) of (n, 3) points in the view."""
+        """Convert (n, 3) points in the view to (i, j, k) indices in the original array."""
         last = np.array([*self.shape, 1])[list(self.axes)] - 1
         points = np.add(points, [side.start for side in self.window])
         return np.where(self.flipped, last - points, points)[:, np.argsort(self.axes)]
 
 
 def upright(scan: Scan, plane: Plane | None = "axial") -> Turn:
-    """The turn that shows a volume in `plane`, or with None in that of its thick slices.
+    """Return the `Turn` that shows a volume in `plane`. A 2D scan always stays in its own plane.
 
-    A 2D scan always stays in its own plane.
+    If `plane` is None, the plane of the thick slices is used, or axial if there are none.
     """
     if scan.affine is None:
         return Turn((2, 0, 1), (False,) * 3, scan.pixels.shape)
-    steps = np.linalg.norm(scan.affine[:3, :3], axis=0)
-    directions, flat = scan.affine[:3, :3] / steps, scan.pixels.ndim == 2
-    wanted, axes = PLANES[plane or "axial"], []
-    if flat or (plane is None and steps.max() > 1.5 * np.median(steps)):
-        axes = [2 if flat else int(steps.argmax())]
-        wanted = max(PLANES.values(), key=lambda each: abs(each[0] @ directions[:, axes[0]]))
-    alignment = wanted @ directions
-    for closeness in abs(alignment[len(axes) :]):
-        axes.append(max(set(range(3)) - set(axes), key=closeness.__getitem__))
+    spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
+    directions, is_2d = scan.affine[:3, :3] / spacing, scan.pixels.ndim == 2
+    target, axes = PLANES[plane or "axial"], []
+    if is_2d or (plane is None and spacing.max() > THICK_SLICE_RATIO * np.median(spacing)):
+        axes = [2 if is_2d else int(spacing.argmax())]
+        target = max(PLANES.values(), key=lambda each: abs(each[0] @ directions[:, axes[0]]))
+    alignment = target @ directions
+    for cosines in abs(alignment[len(axes) :]):
+        axes.append(max(set(range(3)) - set(axes), key=cosines.__getitem__))
     return Turn(tuple(axes), tuple((alignment[range(3), axes] < 0).tolist()), scan.pixels.shape)
 
 
 def doubt_about_sides(scan: Scan) -> str:
-    """Why left and right are in doubt, as the end of a sentence about a file; empty if not."""
+    """Return why left and right are uncertain, as the end of a sentence, or '' if they are not."""
     if scan.affine is None and scan.tags.get("format") in ("NIfTI", "Analyze"):
         return "neither an sform nor a qform"
     if len(scan.forms) < 2:
         return ""
-    first, second = (form.affine[:3, :3] for form in scan.forms.values())
-    across = abs(first[0] / np.linalg.norm(first, axis=0)).argmax()
-    is_mirrored = np.linalg.det(first) * np.linalg.det(second) < 0
-    if is_mirrored or first[:, across] @ second[:, across] < 0:
+    sform, qform = (form.affine[:3, :3] for form in scan.forms.values())
+    lr_axis = abs(sform[0] / np.linalg.norm(sform, axis=0)).argmax()
+    is_mirrored = np.linalg.det(sform) * np.linalg.det(qform) < 0
+    if is_mirrored or sform[:, lr_axis] @ qform[:, lr_axis] < 0:
         return "an sform and a qform that disagree on left and right"
     return ""

@@ -1,4 +1,4 @@
-"""The one reader that every command goes through."""
+"""Read a scan of any supported format. Every command uses this reader."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,13 @@ from noctule.scans.readers.pictures import read_picture
 from noctule.scans.scan import MOST_PIXELS, Request, Scan
 from noctule.scans.source import Source, split_name
 
-MOST_OFFERED = 12
+MAX_LISTED_SCANS = 12  # keeps the list of scans in an error message short
+SIZE_SAMPLES = 32  # checking the size of every file would be slow in a large cohort
+MEMORY_PER_FILE_BYTE = 12  # compressed integers grow about this much as float32 with a working copy
 
 
 class UnreadableError(InputError):
-    """A scan that cannot be read. `reason` is the message without the path."""
+    """Raised when a scan cannot be read. `reason` is the message without the path."""
 
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(path, reason)
@@ -30,26 +32,26 @@ class UnreadableError(InputError):
 
 
 def read_scan(path: str | os.PathLike[str]) -> Scan:
-    """Read a picture, a volume's file, or a folder that holds one DICOM series.
+    """Read a 2D image, a volume file, or a folder that holds one DICOM series.
 
-    Where a folder holds several series, `folder#3` names the one numbered 3, and `folder#3-echo2`
-    its second echo.
+    If a folder holds several series, `folder#3` selects series number 3, and `folder#3-echo2`
+    selects its second echo.
 
     Raises:
-        InputError: the scan is missing, damaged, too large or of inconsistent geometry.
+        InputError: the scan is missing, damaged, too large or has inconsistent geometry.
     """
     return read_source(Source(Path(path).expanduser()))
 
 
 def read_source(source: Source, request: Request | None = None) -> Scan:
-    """As `read_scan`, for a scan that may have been located already."""
+    """Read a scan as `read_scan` does, from a `Source` that may already have been located."""
     with blaming(source.path):
         return decode(locate_source(source), request or Request())
 
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """Turn whatever goes wrong into an `UnreadableError` of this file."""
+    """Convert any exception in the block to an `UnreadableError` that names `path`."""
     try:
         yield
         return
@@ -71,15 +73,14 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def reading_workers(sources: Sequence[Source], copies: int = 1) -> int:
-    """How many of these scans may be read at once, judging by a sample's file sizes."""
-    sample = sources[:: max(1, len(sources) // 32)]
+    """Estimate from a sample of file sizes how many scans can be read at the same time."""
+    sample = sources[:: max(1, len(sources) // SIZE_SAMPLES)]
     largest = max((sum(f.stat().st_size for f in files_of(each)) for each in sample), default=0)
-    # Compressed integers grow about twelvefold as float32 with a working copy.
-    return workers_within(12 * largest * copies)
+    return workers_within(MEMORY_PER_FILE_BYTE * largest * copies)
 
 
 def files_of(source: Source) -> list[Path]:
-    """The files that a source may draw on, found without opening any."""
+    """Return the files that a source may need, without opening any of them."""
     path = split_name(source.path)[0]
     if source.slices or not path.exists():
         return list(source.slices)
@@ -89,7 +90,7 @@ def files_of(source: Source) -> list[Path]:
 
 
 def decode(source: Source, request: Request) -> Scan:
-    """Read a located source. The larger libraries load on first use, to keep commands quick."""
+    """Read a located source. Large libraries are imported on first use, for a fast start."""
     path = header_of(source.path) or source.path
     match found := "dicom" if source.slices else detect_format(path):
         case "picture":
@@ -121,7 +122,7 @@ def decode(source: Source, request: Request) -> Scan:
 
 
 def locate_source(source: Source) -> Source:
-    """The source itself, or the one scan that its folder, DICOMDIR or `#name` stands for."""
+    """Resolve a folder, DICOMDIR or `#name` to one scan. Return other sources unchanged."""
     if source.slices:
         return source
     path, name = split_name(source.path)
@@ -140,24 +141,24 @@ def locate_source(source: Source) -> Source:
     else:
         return source
     chosen, aside = (
-        [s for s in each if _is_named(s, name)] for each in (finds.sources, finds.aside)
+        [s for s in each if _matches_name(s, name)] for each in (finds.sources, finds.aside)
     )
     if len(chosen := (chosen or aside) if name else finds.sources) == 1:
         return chosen[0]
-    raise InputError(_what_it_holds(path, finds, name))
+    raise InputError(_describe_choices(path, finds, name))
 
 
 def is_dicomdir(path: Path) -> bool:
-    """Whether it is the index of a DICOM disc, which stands for the folder that it lies in."""
+    """Return whether `path` is a DICOM disc's index file, which stands for its folder."""
     return path.name.upper() == "DICOMDIR" and path.is_file()
 
 
-def _is_named(source: Source, name: str) -> bool:
-    own = source.path.name.rpartition("#")[2]
-    return name in (own, source.series.partition(" ")[0]) or own.endswith(f"-{name}")
+def _matches_name(source: Source, name: str) -> bool:
+    own_name = source.path.name.rpartition("#")[2]
+    return name in (own_name, source.series.partition(" ")[0]) or own_name.endswith(f"-{name}")
 
 
-def _what_it_holds(path: Path, finds: Finds, name: str) -> str:
+def _describe_choices(path: Path, finds: Finds, name: str) -> str:
     if not finds.sources:
         others = [file.name for kind in DOUBTFUL for file in finds.passed_over[kind]]
         hint = f", only files such as {others[0]}. Unpack or convert those" if others else ""
@@ -165,10 +166,10 @@ def _what_it_holds(path: Path, finds: Finds, name: str) -> str:
     options = "; ".join(
         f"{os.path.relpath(each.path, path.parent)} ({count(len(each.files), 'file')}"
         + (f", {each.description})" if each.description else ")")
-        for each in (finds.sources + finds.aside)[:MOST_OFFERED]
+        for each in (finds.sources + finds.aside)[:MAX_LISTED_SCANS]
     )
     if name:
-        return f"it holds no one scan named {name!r}. Name one of these: {options}"
+        return f"{name!r} does not match exactly one scan in it. Name one of these: {options}"
     return (
         f"it holds {len(finds.sources)} separate series, echoes or images. Name one of them: "
         f"{options}"

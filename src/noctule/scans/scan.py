@@ -1,4 +1,4 @@
-"""A scan in memory, whatever file it came from."""
+"""The `Scan` class, which holds an image in memory independently of its file format."""
 
 import math
 import re
@@ -10,26 +10,29 @@ import numpy as np
 from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.types import Array
 
+# These limits keep a huge or damaged file from using up the memory.
 MOST_PIXELS = 80_000_000
 MOST_VOXELS = 600_000_000
-MOST_VOXELS_SEARCHED = 100_000_000  # by a lesion finder, which holds several copies
+MOST_VOXELS_SEARCHED = 100_000_000  # lower, because a lesion finder holds several copies
 UNKNOWN = math.nan
 IDENTIFYING_TAGS = (
     *("PatientID", "OtherPatientIDs", "PatientName"),
     *("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"),
 )
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-UNITS = {
+MM_PER_UNIT = {
     **{"m": 1e3, "meter": 1e3, "cm": 10.0, "centimeter": 10.0, "mm": 1.0, "millimeter": 1.0},
     **dict.fromkeys(("um", "μm", "\\u00b5m", "micron", "micrometer"), 1e-3),
     **{"nm": 1e-6, "nanometer": 1e-6, "inch": 25.4},
 }
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+MIN_TINT = 0.04  # of the value range; compression leaves weaker tints in grey pictures
+MIN_TINTED_FRACTION = 0.001  # a few tinted pixels do not make a picture a colour picture
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """One of a NIfTI file's two affines, with the code of the space that it maps into."""
+    """A NIfTI sform or qform: the affine, and the code of the space that it maps to."""
 
     affine: Array
     code: int
@@ -37,21 +40,21 @@ class Form:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """An image or a volume, with its geometry.
+    """A 2D image or a volume, with its geometry.
 
     Attributes:
-        pixels: float32, 2D or 3D, rescaled and finite; higher is brighter.
-        affine: (4, 4), from array indices to RAS millimetres; None where the file does not say.
-        spacing: millimetres along each axis of `pixels`, or None.
-        colour: `pixels`' shape plus an axis of red, green and blue; None for a grey scan.
-        tags: what the file says about itself: `format`, `bit depth` and some DICOM tags.
-        voxel_mm: the known steps along three axes, NaN for the others. For a 2D scan, the third is
-            its slice's thickness.
-        forms: a NIfTI file's `sform` and `qform`, where it has them. `affine` is the first.
-        acquired: for a series that was resampled to even steps, where its own slices lie, as
-            fractional slice indices.
-        rows_first: whether `pixels` is (row, column), as a picture is, rather than (x, y).
-        segments: for a mask, the names of the segments that it was put together from.
+        pixels: a 2D or 3D float32 array of rescaled, finite values. Higher values are brighter.
+        affine: the (4, 4) matrix from array indices to RAS millimetres, or None if unknown.
+        spacing: the voxel size in millimetres along each axis of `pixels`, or None if unknown.
+        colour: the RGB values, shaped like `pixels` plus a channel axis. None for a grey scan.
+        tags: metadata from the file: `format`, `bit depth` and some DICOM tags.
+        voxel_mm: the voxel size along three axes, with NaN where it is unknown. For a 2D scan, the
+            third value is the slice thickness.
+        forms: a NIfTI file's `sform` and `qform`, if present. `affine` is the first of them.
+        acquired: for a series that was resampled to even spacing, the positions of its original
+            slices, as fractional slice indices.
+        rows_first: True if `pixels` is indexed (row, column) like a picture, False if (x, y).
+        segments: for a mask, the names of the segments that were merged into it.
     """
 
     pixels: Array
@@ -67,21 +70,21 @@ class Scan:
 
     @property
     def channels(self) -> Array:
-        """The values with a last axis of one channel or three."""
+        """Return the values with a last axis of one (grey) or three (RGB) channels."""
         return self.pixels[..., None] if self.colour is None else self.colour
 
     @property
     def voxel_mm3(self) -> float:
-        """A voxel's volume, or NaN. A tilted gantry makes it less than the product of its steps."""
+        """Return the voxel volume, or NaN. With gantry tilt it is below the spacings' product."""
         volume = math.prod(self.voxel_mm)
         if self.affine is None or math.isnan(volume):
             return volume
         return float(abs(np.linalg.det(self.affine[:3, :3])))
 
     def with_pixel_size(self, millimetres: float | None) -> "Scan":
-        """The scan with this size of its pixels, unless its file states one.
+        """Return the scan with this pixel size, unless its file already states one.
 
-        An unknown slice step is searched as if it were the same, but stays unknown in `voxel_mm`.
+        An unknown slice spacing is set to the pixel size in `spacing`, but stays NaN in `voxel_mm`.
         """
         if not millimetres or self.spacing:
             return self
@@ -93,11 +96,11 @@ class Scan:
 
 @dataclass(frozen=True)
 class Request:
-    """How a file is to be read.
+    """Options for reading a file.
 
     Attributes:
-        mask: give the values that a mask means, such as a palette's indices, not those shown.
-        segment: of a mask with named segments, those to take, as `liver` or `GTV1+GTV2`.
+        mask: whether to return label values, such as palette indices, instead of displayed values.
+        segment: the named segments of a mask to read, such as `liver` or `GTV1+GTV2`.
     """
 
     most_voxels: int = MOST_VOXELS
@@ -105,10 +108,10 @@ class Request:
     segment: str = ""
 
     def check_size(self, rows: int, columns: int, slices: int = 1) -> None:
-        """Refuse, from the header alone, what is too large to decode."""
+        """Raise InputError if the size in a header is too small or too large to decode."""
         size = f"{rows:,} x {columns:,}" + (f" x {slices:,}" if slices != 1 else "")
         if min(rows, columns) < (1 if self.mask else 2) or slices < 1:
-            raise InputError(f"its size is {size}, which is no image")
+            raise InputError(f"its size is {size}, which is too small for an image")
         if rows * columns > MOST_PIXELS or rows * columns * slices > self.most_voxels:
             purpose = " for a lesion finder" if self.most_voxels == MOST_VOXELS_SEARCHED else ""
             raise InputError(
@@ -117,12 +120,12 @@ class Request:
             )
 
     def choose(self, names: Mapping[int, str]) -> dict[int, str]:
-        """The numbered segments to take: all, or those that were asked for by name or number."""
+        """Return the segments that were requested by name or number, or else all of them."""
         if not self.segment:
             return dict(names)
         chosen: dict[int, str] = {}
-        is_whole = self.segment.casefold() in map(str.casefold, names.values())
-        for asked in [self.segment] if is_whole else self.segment.split("+"):
+        is_single_name = self.segment.casefold() in map(str.casefold, names.values())
+        for asked in [self.segment] if is_single_name else self.segment.split("+"):
             named = [n for n, name in names.items() if name.casefold() == asked.casefold()]
             if not (numbers := named or [n for n in names if str(n) == asked]):
                 raise unknown("segment", asked, names.values())
@@ -131,9 +134,9 @@ class Request:
 
 
 def millimetres_in(unit: str) -> float:
-    """How long a unit of this name is; NaN for any other."""
+    """Return the length of a named unit in millimetres, or NaN if the name is unknown."""
     key = re.sub("(?<=inch)es$|s$", "", unit.casefold()).replace("metre", "meter")
-    return UNITS.get(key, UNKNOWN)
+    return MM_PER_UNIT.get(key, UNKNOWN)
 
 
 def make_scan(
@@ -144,43 +147,42 @@ def make_scan(
     affine: Array | None = None,
     steps: Sequence[float] = (),
 ) -> Scan:
-    """A `Scan` from decoded values, whose last axis holds red, green and blue if `rgb`.
+    """Build a `Scan` from decoded values. If `rgb` is True, their last axis holds the channels.
 
-    `steps` are the millimetres that the file states along its axes. An affine overrides them, but
-    does not make an unknown thickness of a 2D scan known.
+    `steps` is the spacing in millimetres that the file states. An affine overrides it, except that
+    the thickness of a 2D scan stays unknown if `steps` does not give it.
     """
     if rgb and all((values[..., 0] == values[..., other]).all() for other in (1, 2)):
         values, rgb = values[..., 0], False
-    values, colour = _finite(values), None
+    values, colour = _to_finite_float32(values), None
     if rgb:
-        # Compression leaves faint tints in grey pictures; those are no information.
         red, green, blue = np.moveaxis(values[::3, ::3], -1, 0)
-        tinted = np.maximum(abs(red - green), abs(blue - green)) > 0.04 * np.ptp(green)
-        colour, values = (values if tinted.mean() > 0.001 else None), values @ LUMA
+        tinted = np.maximum(abs(red - green), abs(blue - green)) > MIN_TINT * np.ptp(green)
+        colour, values = (values if tinted.mean() > MIN_TINTED_FRACTION else None), values @ LUMA
     sizes = [float(size) if 0 < size < math.inf else UNKNOWN for size in (*steps, 0, 0, 0)[:3]]
     if affine is not None:
         if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
             raise InputError("its affine is singular or not finite. Convert the scan again")
-        known = values.ndim if math.isnan(sizes[2]) else 3
-        sizes[:known] = np.linalg.norm(affine[:3, :known], axis=0).tolist()
+        known_axes = values.ndim if math.isnan(sizes[2]) else 3
+        sizes[:known_axes] = np.linalg.norm(affine[:3, :known_axes], axis=0).tolist()
     spacing = tuple(sizes[: values.ndim])
-    is_sized = not math.isnan(sum(spacing))
-    return Scan(values, affine, spacing if is_sized else None, colour, tags, tuple(sizes))
+    has_spacing = not math.isnan(sum(spacing))
+    return Scan(values, affine, spacing if has_spacing else None, colour, tags, tuple(sizes))
 
 
 def long_axes_first(shape: Sequence[int]) -> list[int]:
-    """An order of three axes in which a single slice's own axis comes last."""
+    """Return an order of the three axes that puts any axis of length 1 last."""
     return sorted(range(3), key=lambda axis: shape[axis] == 1)
 
 
-def _finite(values: Array) -> Array:
+def _to_finite_float32(values: Array) -> Array:
     floating = values.dtype.kind == "f"
     values = values.astype(np.float32, copy=False)
     if not floating or (finite := np.isfinite(values)).all():
         return values
     if not finite.any():
         raise InputError("every value in it is NaN, infinite or padding")
-    # Processing tools write NaN outside the body, so it stands for background.
+    # Processing tools write NaN outside the body, so NaN is treated as background.
     low = values.min(where=finite, initial=0)
     high = values.max(where=finite, initial=0)
     return np.nan_to_num(values, nan=low, neginf=low, posinf=high)

@@ -1,4 +1,4 @@
-"""Where a scan lies."""
+"""The location of a scan on disk."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Source:
-    """A file, or a folder's DICOM series.
+    """The location of one scan: a file, or a DICOM series in a folder.
 
     Attributes:
-        path: ends in `#` and a name where its folder or file holds other scans too.
-        slices: the DICOM files, unless `path` is the only one.
-        frames: of a file with several echoes or parts, the frames that make this scan.
-        series: what DICOM files of one series share, also across folders.
+        path: the file or folder, followed by `#name` if it also holds other scans.
+        slices: the DICOM files of the scan. It is empty if `path` is the only file.
+        frames: for a file with several echoes or complex parts, the frames of this scan.
+        series: an identifier shared by the DICOM files of one series, even across folders.
     """
 
     path: Path
@@ -23,14 +23,14 @@ class Source:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """Its files, as far as they are known without looking into a folder."""
+        """Return the files of the scan that are known without listing a folder."""
         return self.slices or (self.path,)
 
 
 def split_name(path: Path) -> tuple[Path, str]:
-    """`folder#3` as the folder and "3". A path that exists is taken whole."""
-    places = [at for at, letter in enumerate(str(path)) if letter == "#"]
-    for at in reversed(places) if places and not path.exists() else ():
-        if at and (whole := Path(str(path)[:at])).exists():
-            return whole, str(path)[at + 1 :]
+    """Split `folder#3` into the folder and "3". A path that exists is not split."""
+    positions = [at for at, letter in enumerate(str(path)) if letter == "#"]
+    for at in reversed(positions) if positions and not path.exists() else ():
+        if at and (base := Path(str(path)[:at])).exists():
+            return base, str(path)[at + 1 :]
     return path, ""

@@ -1,4 +1,4 @@
-"""What a network sees of a scan: upright square slices with robustly scaled intensities."""
+"""Prepare a scan as network input: upright square slices with robustly scaled intensities."""
 
 import math
 from dataclasses import dataclass
@@ -14,12 +14,21 @@ from noctule.foundation.types import Array
 from noctule.scans.orientation import Plane, upright
 from noctule.scans.scan import Scan
 
-KNEE = 0.85  # the brightness given to the upper percentile; brighter values ease towards 1
-MOST_ZOOM = 1.5  # cropping further would hide how large things are
+PERCENTILES = (0.5, 99.5)  # used instead of the extremes, so that outliers do not set the scale
+KNEE = 0.85  # the brightness of the upper percentile; brighter values are compressed towards 1
+HOT_PIXEL_MARGIN = 0.5  # of the scaled range; one pixel so far above its neighbours is an artefact
+BACKGROUND_LEVEL = 0.1  # of the scaled range; keeps background noise from counting as content
+MIN_CONTENT_FRACTION = 0.02  # of a row or column; a few stray pixels must not prevent trimming
+MAX_ZOOM = 1.5  # cropping further would hide the true size of structures
+# CT has a peak for air near -1000 HU and one for tissue near 0 HU, with few values between them.
+HOUNSFIELD_BINS = (-np.inf, -1100, -900, -700, -500, -100, 100, np.inf)
+MIN_PEAK_FRACTION = 0.01  # of all voxels; a few outliers must not count as air or tissue
+SAMPLE_SIZE = 1e6  # limits the time spent on percentiles and histograms
+SHORT_AXIS = 16  # axes up to this length, such as channels, are not subsampled
 
 
 class ViewSettings(Settings):
-    """How scans are prepared. Nothing here learns from more than one scan."""
+    """Settings for preprocessing. Each scan is prepared independently of all others."""
 
     size: int = Field(224, ge=28, le=1024)
     trim: bool = True
@@ -44,26 +53,26 @@ class ViewSettings(Settings):
         return windows
 
     def summary(self, dimensions: int) -> str:
-        """The preparation, in a sentence for a paper."""
+        """Describe the preprocessing in one sentence for a paper's methods section."""
         slabs = ""
         if dimensions == 3:
             slabs = f"averaged into {self.plane} slabs of at least {self.slice_mm:g} mm, "
         trimmed = ", trimmed of empty margins" if self.trim else ""
         return (
-            f"Each scan was {slabs}scaled by its own 0.5th and 99.5th percentiles (any CT by "
-            f"fixed Hounsfield windows){trimmed} and resized to "
+            f"Each scan was {slabs}scaled by its own {PERCENTILES[0]}th and {PERCENTILES[1]}th "
+            f"percentiles (any CT by fixed Hounsfield windows){trimmed} and resized to "
             f"{self.size} x {self.size} pixels."
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Views:
-    """A scan as a network's input.
+    """A scan prepared as input for a network.
 
     Attributes:
-        images: uint8, (views, 1 or 3, size, size). A 2D scan has one view.
-        slices: for each view, the index of its middle slice in the file's own array.
-        axis: the axis of that array along which the views lie.
+        images: a uint8 array of shape (views, 1 or 3, size, size). A 2D scan has one view.
+        slices: for each view, the index of its middle slice in the original array.
+        axis: the axis of the original array along which the views were taken.
     """
 
     images: Array
@@ -72,7 +81,7 @@ class Views:
 
 
 def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
-    """Turn, sample, scale, trim and resize a scan. No edge with content is cut off."""
+    """Reorient, average into slabs, scale, trim and resize a scan. Only empty margins are cut."""
     turn = upright(scan, settings.plane)
     values, axis = turn.apply(scan.channels), turn.axes[0]
     indices = np.arange(len(values))[:: -1 if turn.flipped[0] else 1]
@@ -81,7 +90,7 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
         per_slab = max(settings.slice_mm / thickness, len(values) / settings.most_slices, 1)
         edges = np.linspace(0, len(values), max(1, round(len(values) / per_slab)) + 1).round()
         slabs = [slice(int(a), int(b)) for a, b in pairwise(edges)]
-        # Averaged rather than skipped, so that no finding falls between two samples.
+        # Slices are averaged rather than skipped, so that no finding falls between two samples.
         values = np.stack([values[slab].mean(axis=0) for slab in slabs])
         indices = np.array([indices[(slab.start + slab.stop) // 2] for slab in slabs])
     if settings.ct == "yes" or (settings.ct == "auto" and scan.colour is None and is_ct(scan)):
@@ -90,34 +99,32 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
     else:
         values = scale_robustly(values)
     if settings.trim:
-        content = values.max(axis=-1) > 0.1
+        content = values.max(axis=-1) > BACKGROUND_LEVEL
         filled = content.any(axis=(1, 2)) if content.any() else np.ones(len(content), bool)
         outline = content.any(axis=0)
-        values = values[filled, _extent(outline.mean(axis=1)), _extent(outline.mean(axis=0))]
-        indices = indices[filled]
+        rows, columns = _crop_range(outline.mean(axis=1)), _crop_range(outline.mean(axis=0))
+        values, indices = values[filled, rows, columns], indices[filled]
     images = [[resize(channel, settings.size) for channel in np.moveaxis(v, -1, 0)] for v in values]
     return Views((255 * np.array(images)).round().clip(0, 255).astype(np.uint8), indices, axis)
 
 
 def is_ct(scan: Scan) -> bool:
-    """Whether the values are Hounsfield units: by DICOM tags, else by their air and tissue."""
+    """Return whether the values are Hounsfield units, from DICOM tags or else the histogram."""
     if scan.tags.get("Modality"):
         return scan.tags.get("units") == "Hounsfield"
-    counts, _ = np.histogram(
-        spread_sample(scan.pixels), [-np.inf, -1100, -900, -700, -500, -100, 100, np.inf]
-    )
+    counts, _ = np.histogram(spread_sample(scan.pixels), HOUNSFIELD_BINS)
     _, air, _, between, _, tissue, _ = counts / counts.sum()
-    return bool(air > 0.01 and tissue > 0.01 and min(air, tissue) > between)
+    has_both_peaks = air > MIN_PEAK_FRACTION and tissue > MIN_PEAK_FRACTION
+    return bool(has_both_peaks and min(air, tissue) > between)
 
 
 def scale_robustly(values: Array) -> Array:
-    """Map (slices, rows, columns, channels) to [0, 1] whatever their gain and offset."""
-    sample = spread_sample(values)
-    low, high = np.percentile(sample, [0.5, 99.5]).astype(np.float32)
-    if high == low:  # content on less than a percentile's worth of background
+    """Scale (slices, rows, columns, channels) to [0, 1], whatever their gain and offset."""
+    low, high = np.percentile(spread_sample(values), PERCENTILES).astype(np.float32)
+    if high == low:  # the content is so small that both percentiles are background
         low, high = values.min(), values.max()
-    scaled = _without_hot_pixels((values - low) * (KNEE / np.float32(high - low or 1)))
-    # A small bright lesion lies above the percentile: clipping there would erase it.
+    scaled = _remove_hot_pixels((values - low) * (KNEE / np.float32(high - low or 1)))
+    # A small bright lesion lies above the upper percentile, so clipping there would erase it.
     bright = scaled > KNEE
     excess = scaled[bright] - KNEE
     scaled[bright] = KNEE + (1 - KNEE) * excess / (excess + 1 - KNEE)
@@ -125,32 +132,32 @@ def scale_robustly(values: Array) -> Array:
 
 
 def resize(image: Array, size: int) -> Array:
-    """A float32 image stretched to a square, smoothed where it shrinks."""
+    """Resize a float32 image to a square, with antialiasing where it shrinks."""
     square = Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3)
     return np.asarray(square)
 
 
-def _without_hot_pixels(values: Array) -> Array:
-    """Replace each pixel that exceeds all eight neighbours by half the range."""
+def _remove_hot_pixels(values: Array) -> Array:
+    """Replace each pixel that is much brighter than all eight of its neighbours."""
     padded = np.pad(values, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="reflect")
-    sides = np.maximum(padded[:, :, :-2], padded[:, :, 2:])
-    rows = np.maximum(sides, padded[:, :, 1:-1])
-    around = np.maximum(np.maximum(rows[:, :-2], rows[:, 2:]), sides[:, 1:-1])
-    return np.where(values > around + 0.5, sides[:, 1:-1], values)
+    left_right_max = np.maximum(padded[:, :, :-2], padded[:, :, 2:])
+    row_max = np.maximum(left_right_max, padded[:, :, 1:-1])
+    neighbour_max = np.maximum(np.maximum(row_max[:, :-2], row_max[:, 2:]), left_right_max[:, 1:-1])
+    return np.where(values > neighbour_max + HOT_PIXEL_MARGIN, left_right_max[:, 1:-1], values)
 
 
-def _extent(filled: Array) -> slice:
-    """The span of rows or columns with content, widened so as to zoom by at most `MOST_ZOOM`."""
-    used = np.flatnonzero(filled > 0.02)
+def _crop_range(fractions: Array) -> slice:
+    """Return the range of rows or columns with content, widened to respect `MAX_ZOOM`."""
+    used = np.flatnonzero(fractions > MIN_CONTENT_FRACTION)
     if not len(used):
         return slice(None)
-    length = max(used[-1] + 1 - used[0], math.ceil(len(filled) / MOST_ZOOM))
-    start = np.clip((used[0] + used[-1] + 1 - length) // 2, 0, len(filled) - length)
+    length = max(used[-1] + 1 - used[0], math.ceil(len(fractions) / MAX_ZOOM))
+    start = np.clip((used[0] + used[-1] + 1 - length) // 2, 0, len(fractions) - length)
     return slice(start, start + length)
 
 
 def spread_sample(values: Array) -> Array:
-    """About a million evenly spread values."""
-    long_axes = [size > 16 for size in values.shape]
-    step = math.ceil((values.size / 1e6) ** (1 / max(1, sum(long_axes))))
+    """Return about `SAMPLE_SIZE` evenly spaced values of an array."""
+    long_axes = [size > SHORT_AXIS for size in values.shape]
+    step = math.ceil((values.size / SAMPLE_SIZE) ** (1 / max(1, sum(long_axes))))
     return values[tuple(slice(None, None, step if long else 1) for long in long_axes)]

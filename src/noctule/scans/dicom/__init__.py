@@ -1,1 +1,1 @@
-"""DICOM: headers, series, pixels, and the objects that hold masks."""
+"""Read DICOM headers, series, pixel data and masks."""

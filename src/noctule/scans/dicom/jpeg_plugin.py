@@ -1,4 +1,4 @@
-"""A pydicom decoder for JPEG-LS, and for lossless and 12-bit JPEG, through imagecodecs."""
+"""A pydicom plugin that decodes JPEG-LS, lossless JPEG and 12-bit JPEG with imagecodecs."""
 
 from pydicom import uid
 from pydicom.pixels import get_decoder
@@ -9,13 +9,13 @@ JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 
 
 def register() -> None:
-    """Offer `decode_frame` to pydicom."""
+    """Register `decode_frame` with pydicom."""
     for syntax in (*SYNTAXES, *JPEG_LS):
         get_decoder(syntax).add_plugin("noctule", (__name__, "decode_frame"))
 
 
 def is_available(syntax: str) -> bool:
-    """Part of pydicom's plugin interface."""
+    """Return True. pydicom's plugin interface requires this function."""
     return True
 
 

@@ -1,4 +1,4 @@
-"""Masks in DICOM: segmentations (SEG) and radiotherapy structure sets (RTSTRUCT)."""
+"""Read masks from DICOM segmentations (SEG) and radiotherapy structure sets (RTSTRUCT)."""
 
 import re
 from collections import defaultdict
@@ -12,56 +12,55 @@ from pydicom.pixels import iter_pixels
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
-from noctule.scans.dicom.headers import frame_count, group, open_dataset, placement
+from noctule.scans.dicom.headers import frame_count, frame_geometry, functional_group, open_dataset
 from noctule.scans.dicom.pixels import require_pixels
-from noctule.scans.dicom.stacking import SLACK, Placement
+from noctule.scans.dicom.stacking import STEP_TOLERANCE, SliceGeometry
 from noctule.scans.scan import LPS_TO_RAS, Request, Scan
 
-OFF_SLICE = 0.25  # of a step: a plane that lies further from every slice is on another grid
-NOT_LESIONS = "EXTERNAL|SUPPORT|FIXATION|BOLUS|ISOCENTER|REGISTRATION|MARKER"  # by type
-BODY = r"(body|external|skin|couch|table|patient)\b.*"  # by name, where the type is left out
-ORGANS = "ORGAN|OAR|AVOIDANCE"
+MAX_OFFSET = 0.25  # of the slice spacing; a plane further from every slice is on another grid
+NON_LESION_TYPES = "EXTERNAL|SUPPORT|FIXATION|BOLUS|ISOCENTER|REGISTRATION|MARKER"
+BODY_NAMES = r"(body|external|skin|couch|table|patient)\b.*"  # in case the type is missing
+ORGAN_TYPES = "ORGAN|OAR|AVOIDANCE"
 TAGS = {"format": "DICOM"}
 
 
 def read_segments(path: Path, image: Scan, request: Request) -> Scan | None:
-    """The union of a SEG's or structure set's segments; None for any other DICOM file.
+    """Read the union of the segments in a SEG or RTSTRUCT. Return None for other DICOM files.
 
-    Neither has a grid of its own across its slices, so both borrow that of `image`.
+    Neither format defines a complete slice grid, so the slice grid of `image` is used.
     """
     dataset = open_dataset(path)
     if "StructureSetROISequence" in dataset:
-        return _structure_set(dataset, image, request)
-    return _segmentation(dataset, image, request) if "SegmentSequence" in dataset else None
+        return _read_rtstruct(dataset, image, request)
+    return _read_seg(dataset, image, request) if "SegmentSequence" in dataset else None
 
 
-def _segmentation(dataset: Dataset, image: Scan, request: Request) -> Scan:
+def _read_seg(dataset: Dataset, image: Scan, request: Request) -> Scan:
     require_pixels(dataset)
-    _require_same_space(dataset.get("FrameOfReferenceUID"), image)
+    _require_same_reference(dataset.get("FrameOfReferenceUID"), image)
     # Number 0 is a label map's background.
-    described = [item for item in dataset.SegmentSequence if item.SegmentNumber]
-    chosen = request.choose({i.SegmentNumber: str(i.get("SegmentLabel")) for i in described})
-    planes = [placement(dataset, index, "") for index in range(frame_count(dataset))]
-    slices, affine = _slices_of(planes, image)
+    segments = [item for item in dataset.SegmentSequence if item.SegmentNumber]
+    chosen = request.choose({i.SegmentNumber: str(i.get("SegmentLabel")) for i in segments})
+    planes = [frame_geometry(dataset, index, "") for index in range(frame_count(dataset))]
+    slices, affine = _slice_indices(planes, image)
     request.check_size(dataset.Rows, dataset.Columns, int(slices.max()) + 1)
     values = np.zeros((slices.max() + 1, dataset.Rows, dataset.Columns), np.float32)
-    for index, (at, frame) in enumerate(zip(slices, iter_pixels(dataset), strict=True)):
-        number = group(dataset, index, "SegmentIdentificationSequence").get(
-            "ReferencedSegmentNumber"
-        )
+    for index, (slice_index, frame) in enumerate(zip(slices, iter_pixels(dataset), strict=True)):
+        identification = functional_group(dataset, index, "SegmentIdentificationSequence")
+        number = identification.get("ReferencedSegmentNumber")
         if dataset.get("SegmentationType") == "LABELMAP":
             frame = np.isin(frame, list(chosen))
         elif number is not None and number not in chosen:
             continue
         elif dataset.get("SegmentationFractionalType") == "PROBABILITY":
             frame = frame > dataset.MaximumFractionalValue / 2
-        np.maximum(values[at], frame, out=values[at])
+        np.maximum(values[slice_index], frame, out=values[slice_index])
     pixels = values[0] if len(values) == 1 else np.moveaxis(values, 0, 2)
     return Scan(pixels, affine, tags=TAGS, segments=tuple(chosen.values()))
 
 
-def _slices_of(planes: list[Placement], image: Scan) -> tuple[Array, Array | None]:
-    """Each frame's slice in a volume that has the left-out slices too, and that volume's affine."""
+def _slice_indices(planes: list[SliceGeometry], image: Scan) -> tuple[Array, Array | None]:
+    """Return each frame's slice index, counting omitted slices too, and the volume's affine."""
     first = planes[0]
     if image.affine is None or not all(p.position and p.orientation and p.spacing for p in planes):
         if image.pixels.ndim == 2 and len({plane.position for plane in planes}) == 1:
@@ -69,28 +68,26 @@ def _slices_of(planes: list[Placement], image: Scan) -> tuple[Array, Array | Non
         raise InputError(
             "it or its image has no positions, so its frames cannot be placed. Convert both files"
         )
-    heights = np.array([plane.position for plane in planes]) @ first.normal
-    lowest, heights = planes[int(heights.argmin())], heights - heights.min()
-    borrowed = max((LPS_TO_RAS @ image.affine)[:3, :3].T, key=lambda v: _cosine(v, first.normal))
-    borrowed = borrowed * np.sign(borrowed @ first.normal)
-    # Writers copy a stale step, or take the distance between the frames that they kept.
-    sizes = [size / (borrowed @ first.normal) for size in (first.step, first.thickness) if size]
-    has_own_grid = first.step and image.acquired is None and all(abs(s - 1) > SLACK for s in sizes)
-    vectors = [borrowed, first.normal * first.step] if first.step else [borrowed]
+    offsets = np.array([plane.position for plane in planes]) @ first.normal
+    lowest, offsets = planes[int(offsets.argmin())], offsets - offsets.min()
+    image_axes = (LPS_TO_RAS @ image.affine)[:3, :3].T
+    image_step = max(image_axes, key=lambda v: abs(v @ first.normal) / np.linalg.norm(v))
+    image_step = image_step * np.sign(image_step @ first.normal)
+    # The stated spacing may be outdated, or be the distance between the frames that were kept.
+    ratios = [size / (image_step @ first.normal) for size in (first.step, first.thickness) if size]
+    differs = all(abs(ratio - 1) > STEP_TOLERANCE for ratio in ratios)
+    has_own_grid = first.step and image.acquired is None and differs
+    vectors = [image_step, first.normal * first.step] if first.step else [image_step]
     for vector in vectors[::-1] if has_own_grid else vectors:
-        slices = heights / (vector @ first.normal)
-        if image.acquired is not None or abs(slices - slices.round()).max() < OFF_SLICE:
+        slices = offsets / (vector @ first.normal)
+        if image.acquired is not None or abs(slices - slices.round()).max() < MAX_OFFSET:
             return slices.round().astype(int), lowest.affine(vector)
     raise InputError(
         "its frames do not lie on its image's slices. Give the series that it was drawn on"
     )
 
 
-def _cosine(vector: Array, direction: Array) -> float:
-    return float(abs(vector @ direction) / np.linalg.norm(vector))
-
-
-def _structure_set(dataset: Dataset, image: Scan, request: Request) -> Scan:
+def _read_rtstruct(dataset: Dataset, image: Scan, request: Request) -> Scan:
     if image.affine is None:
         raise InputError("its image has no positions, so the contours cannot be placed on it")
     regions = {int(item.ROINumber): item for item in dataset.StructureSetROISequence}
@@ -101,52 +98,52 @@ def _structure_set(dataset: Dataset, image: Scan, request: Request) -> Scan:
     to_image = np.linalg.solve(image.affine, LPS_TO_RAS)[:3]
     for item in dataset.get("ROIContourSequence") or ():
         if (number := int(item.ReferencedROINumber)) in chosen and item.get("ContourSequence"):
-            _require_same_space(regions[number].get("ReferencedFrameOfReferenceUID"), image)
+            _require_same_reference(regions[number].get("ReferencedFrameOfReferenceUID"), image)
             points = (np.array(c.ContourData, float).reshape(-1, 3) for c in item.ContourSequence)
             contours = [each @ to_image[:, :3].T + to_image[:, 3] for each in points]
-            for where, filled in _fill(contours, inside.shape, image.acquired is None):
+            for where, filled in _rasterise(contours, inside.shape, image.acquired is None):
                 inside[where] |= filled
     pixels = inside.reshape(image.pixels.shape).astype(np.float32)
     return replace(image, pixels=pixels, colour=None, tags=TAGS, segments=tuple(chosen.values()))
 
 
 def _likely_lesions(dataset: Dataset, names: dict[int, str]) -> dict[int, str]:
-    """Without the body's outline and the like, and without organs if there is anything else."""
+    """Drop the body outline and similar structures, and organs too if anything else remains."""
     items = dataset.get("RTROIObservationsSequence") or ()
     types = {int(i.ReferencedROINumber): str(i.get("RTROIInterpretedType")) for i in items}
     kept = {
         number: name
         for number, name in names.items()
-        if not re.fullmatch(NOT_LESIONS, types.get(number, ""))
-        and not re.fullmatch(BODY, name, re.IGNORECASE)
+        if not re.fullmatch(NON_LESION_TYPES, types.get(number, ""))
+        and not re.fullmatch(BODY_NAMES, name, re.IGNORECASE)
     }
-    return {
-        n: name for n, name in kept.items() if not re.fullmatch(ORGANS, types.get(n, ""))
-    } or kept
+    lesions = {n: kept[n] for n in kept if not re.fullmatch(ORGAN_TYPES, types.get(n, ""))}
+    return lesions or kept
 
 
-def _fill(
+def _rasterise(
     contours: list[Array], shape: tuple[int, ...], is_even: bool
 ) -> Iterator[tuple[tuple[int | slice, ...], Array]]:
-    """One structure's contours, given in voxel indices, as an index and the marks of each slice."""
-    thickness = np.max([np.ptp(contour, axis=0) for contour in contours], axis=0)
-    axis = 2 - int(thickness[::-1].argmin())
-    heights = np.array([contour[:, axis].mean() for contour in contours])
-    is_between = is_even and thickness.any() and abs(heights - heights.round()).max() > OFF_SLICE
-    if thickness[axis] > 2 * OFF_SLICE or is_between:
+    """Yield the array index and filled mask of each slice, for contours in voxel indices."""
+    extent = np.max([np.ptp(contour, axis=0) for contour in contours], axis=0)
+    axis = 2 - int(extent[::-1].argmin())
+    offsets = np.array([contour[:, axis].mean() for contour in contours])
+    is_between = is_even and extent.any() and abs(offsets - offsets.round()).max() > MAX_OFFSET
+    if extent[axis] > 2 * MAX_OFFSET or is_between:
         raise InputError(
             "its contours do not lie on its image's slices. Give the series that they were drawn on"
         )
     planes = defaultdict(list)
-    for height, contour in zip(heights.round(2), contours, strict=True):
+    for offset, contour in zip(offsets.round(2), contours, strict=True):
         if ((contour.mean(axis=0) < -0.5) | (contour.mean(axis=0) >= np.add(shape, -0.5))).any():
             raise InputError("some contours lie outside its image. Check that they belong to it")
-        planes[height].append(np.delete(contour, axis, axis=1))
-    for height, outlines in planes.items():
-        yield (*[slice(None)] * axis, round(height)), _fill_plane(outlines, np.delete(shape, axis))
+        planes[offset].append(np.delete(contour, axis, axis=1))
+    for offset, outlines in planes.items():
+        index = (*[slice(None)] * axis, round(offset))
+        yield index, _rasterise_plane(outlines, np.delete(shape, axis))
 
 
-def _fill_plane(outlines: list[Array], size: Array) -> Array:
+def _rasterise_plane(outlines: list[Array], size: Array) -> Array:
     from skimage.draw import polygon
 
     filled, areas = np.zeros(size, bool), {}
@@ -154,15 +151,15 @@ def _fill_plane(outlines: list[Array], size: Array) -> Array:
         pixels = np.array(polygon(outline[:, 0], outline[:, 1], size) if len(outline) > 2 else [])
         if not pixels.size:  # a point, or an outline between the centres of pixels
             pixels = outline.mean(axis=0).round().astype(int)[:, None]
-        areas[pixels.tobytes()] = pixels  # once, if it is repeated
+        areas[pixels.tobytes()] = pixels  # a repeated contour must count only once
     for pixels in sorted(areas.values(), key=np.size, reverse=True):
-        filled[tuple(pixels)] = not filled[tuple(pixels)].all()  # one inside another is a hole
+        filled[tuple(pixels)] = not filled[tuple(pixels)].all()  # a nested contour is a hole
     return filled
 
 
-def _require_same_space(space: str | None, image: Scan) -> None:
-    if space and image.tags.get("FrameOfReferenceUID") not in (None, "", space):
+def _require_same_reference(uid: str | None, image: Scan) -> None:
+    if uid and image.tags.get("FrameOfReferenceUID") not in (None, "", uid):
         raise InputError(
-            "it was drawn on another study: its FrameOfReferenceUID is not its image's. Give the "
-            "series that it was drawn on"
+            "it was drawn on another study: its FrameOfReferenceUID differs from its image's. "
+            "Give the series that it was drawn on"
         )

@@ -1,4 +1,4 @@
-"""Sorting a folder's DICOM files into scans, by their headers alone."""
+"""Group the DICOM files of a folder into scans, using only their headers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -13,20 +13,21 @@ from noctule.scans.dicom.headers import (
     complex_part,
     echo_of,
     frame_count,
+    frame_geometry,
     is_mosaic,
     open_dataset,
-    placement,
     values_of,
 )
-from noctule.scans.dicom.stacking import SLACK, Placement
+from noctule.scans.dicom.stacking import STEP_TOLERANCE, SliceGeometry
 from noctule.scans.source import Source
 
-FEWEST_LOOSE_SLICES = 3
+MIN_STACK_SLICES = 3  # two files with different series UIDs may be neighbours by chance
+POSITION_DECIMALS = 2  # positions are rounded, so that tiny differences do not hide a repeat
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One picture in a file. A file that is a scan by itself `stands_alone`."""
+    """One frame of a DICOM file. `stands_alone` is True if the file is a complete scan."""
 
     file: Path
     index: int
@@ -37,16 +38,16 @@ class Frame:
     patient: str
     study: str
     part: str
-    kind: str
+    image_type: str
     echo: Echo
-    place: Placement
+    geometry: SliceGeometry
 
 
 def read_frames(file: Path, *, meant_as_scan: bool) -> list[Frame] | str:
-    """A file's frames, or the reason to pass it over."""
+    """Return the frames of a file, or the reason to skip the file."""
     header = open_dataset(file, stop_before_pixels=True)
-    kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-    name = getattr(kind, "name", "Image" if meant_as_scan else "")
+    sop_class = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    name = getattr(sop_class, "name", "Image" if meant_as_scan else "")
     if ("Rows" not in header and "Image" not in name) or "Segmentation" in name:
         return "DICOM objects that are not images"
     if "LOCALIZER" in values_of(header, "ImageType"):
@@ -54,7 +55,7 @@ def read_frames(file: Path, *, meant_as_scan: bool) -> list[Frame] | str:
     alone = frame_count(header) > 1 or is_mosaic(header) or not header.get("ImagePositionPatient")
     tags = ("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "PatientID")
     series, number, description, patient = (str(header.get(tag) or "") for tag in tags)
-    described = len(header.get("PerFrameFunctionalGroupsSequence") or ()) or 1
+    count = len(header.get("PerFrameFunctionalGroupsSequence") or ()) or 1
     return [
         Frame(
             *(file, index, alone, series, number, description, patient),
@@ -62,21 +63,21 @@ def read_frames(file: Path, *, meant_as_scan: bool) -> list[Frame] | str:
             complex_part(header, index),
             "".join(values_of(header, "ImageType")[2:3]).lower(),
             echo_of(header, index),
-            placement(header, index, file.name),
+            frame_geometry(header, index, file.name),
         )
-        for index in range(described)
+        for index in range(count)
     ]
 
 
 def sort_frames(
     frames: Sequence[Frame], folder: Path, *, volumes: bool
 ) -> tuple[list[Source], list[Source]]:
-    """The scans in a folder, and the phase images and their like that go with them.
+    """Group frames into scans. Return the main scans, and their phase, real or imaginary images.
 
-    Without `volumes`, each file is a scan of its own.
+    If `volumes` is False, each file is its own scan.
     """
-    files = _grouped((frame for frame in frames if frame.stands_alone), lambda frame: frame.file)
-    series = _series([frame for frame in frames if not frame.stands_alone])
+    files = _group_by((frame for frame in frames if frame.stands_alone), lambda frame: frame.file)
+    series = _group_series([frame for frame in frames if not frame.stands_alone])
     numbers = Counter(each[0].number for each in series)
     has_magnitude = any(not frame.part for frame in frames)
     scans: list[Source] = []
@@ -89,12 +90,8 @@ def sort_frames(
                 any(not frame.part for frame in members)
                 or (has_magnitude and chosen[0].part == "phase")
             )
-            source = Source(
-                chosen[0].file,
-                (),
-                first.series and f"{first.series} {first.patient}",
-                first.description,
-            )
+            series_id = first.series and f"{first.series} {first.patient}"
+            source = Source(chosen[0].file, series=series_id, description=first.description)
             if first.stands_alone and len(chosen) < len(members):
                 path = Path(f"{first.file}#{suffix}") if suffix else first.file
                 indices = tuple(frame.index for frame in chosen)
@@ -111,52 +108,54 @@ def sort_frames(
     return scans, aside
 
 
-def _series(frames: Sequence[Frame]) -> list[list[Frame]]:
-    series = _grouped(frames, lambda f: (f.series, f.number, f.description, f.patient))
-    whole = [members for members in series if len(members) > 1]
+def _group_series(frames: Sequence[Frame]) -> list[list[Frame]]:
+    series = _group_by(frames, attrgetter("series", "number", "description", "patient"))
+    result = [members for members in series if len(members) > 1]
     # Some anonymisers give each slice a series UID of its own.
-    single = (members[0] for members in series if len(members) == 1)
-    for loose in _grouped(single, lambda f: (f.number, f.description, f.patient, f.place.spacing)):
-        if all(_is_stack(chosen) for _, chosen in _parts_and_echoes(loose)):
-            identity = f"{loose[0].study}.{loose[0].number}"
-            whole.append([replace(frame, series=identity) for frame in loose])
+    singles = (members[0] for members in series if len(members) == 1)
+    key = attrgetter("number", "description", "patient", "geometry.spacing")
+    for group in _group_by(singles, key):
+        if all(_is_stack(chosen) for _, chosen in _parts_and_echoes(group)):
+            identity = f"{group[0].study}.{group[0].number}"
+            result.append([replace(frame, series=identity) for frame in group])
         else:
-            whole += [[frame] for frame in loose]
-    return whole
+            result += [[frame] for frame in group]
+    return result
 
 
 def _is_stack(frames: Sequence[Frame]) -> bool:
-    """Whether the slices follow each other mostly at one step. Reading them finds any gap."""
-    places = [frame.place for frame in frames]
-    if len(places) < FEWEST_LOOSE_SLICES or not all(p.position and p.orientation for p in places):
+    """Return whether most slices are evenly spaced. Gaps are found later, during reading."""
+    planes = [frame.geometry for frame in frames]
+    if len(planes) < MIN_STACK_SLICES or not all(p.position and p.orientation for p in planes):
         return False
-    positions = np.array([place.position for place in places])
-    moves = np.diff(positions[np.argsort(positions @ places[0].normal)], axis=0)
-    usual = np.quantile(moves, 0.5, axis=0, method="nearest")
-    alike = np.linalg.norm(moves - usual, axis=1) < SLACK * np.linalg.norm(usual)
-    return bool(alike.mean() > 0.5)
+    positions = np.array([plane.position for plane in planes])
+    steps = np.diff(positions[np.argsort(positions @ planes[0].normal)], axis=0)
+    median = np.quantile(steps, 0.5, axis=0, method="nearest")
+    regular = np.linalg.norm(steps - median, axis=1) < STEP_TOLERANCE * np.linalg.norm(median)
+    return bool(regular.mean() > 0.5)
 
 
 def _parts_and_echoes(frames: Sequence[Frame]) -> Iterator[tuple[str, list[Frame]]]:
-    """The frames of each scan in a series, with what tells it from the plain magnitude."""
-    parts = _grouped(frames, attrgetter("part"))
+    """Yield a name suffix, such as `phase-echo2`, and the frames of each scan in a series."""
+    parts = _group_by(frames, attrgetter("part"))
     for part in parts:
-        kinds = _where_repeated(part, "kind")
+        kinds = _split_if_repeated(part, "image_type")
         for kind in kinds:
-            echoes = _where_repeated(kind, "echo")
+            echoes = _split_if_repeated(kind, "echo")
             for number, chosen in enumerate(echoes, 1):
-                names = ((parts, part[0].part), (kinds, kind[0].kind), (echoes, f"echo{number}"))
-                yield "-".join(name for rivals, name in names if name and len(rivals) > 1), chosen
+                names = (part[0].part, kind[0].image_type, f"echo{number}")
+                levels = zip(names, (parts, kinds, echoes), strict=True)
+                yield "-".join(name for name, groups in levels if name and len(groups) > 1), chosen
 
 
-def _where_repeated(frames: list[Frame], field: str) -> list[list[Frame]]:
-    """Split by a field only if positions repeat: some sequences vary it along the slices."""
-    places = {tuple(np.round(frame.place.position or (), 2)) for frame in frames}
+def _split_if_repeated(frames: list[Frame], field: str) -> list[list[Frame]]:
+    """Split by `field` only if positions repeat, as some sequences vary it between slices."""
+    positions = {tuple(np.round(f.geometry.position or (), POSITION_DECIMALS)) for f in frames}
     key = attrgetter(field)
-    return _grouped(sorted(frames, key=key), key) if len(places) < len(frames) else [frames]
+    return _group_by(sorted(frames, key=key), key) if len(positions) < len(frames) else [frames]
 
 
-def _grouped(frames: Iterable[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
+def _group_by(frames: Iterable[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
     groups = defaultdict(list)
     for frame in frames:
         groups[key(frame)].append(frame)

@@ -1,1 +1,1 @@
-"""Masks: what their values mark, where that lies on the scan, and how they are written."""
+"""Read masks, align them with their scans, and write them."""

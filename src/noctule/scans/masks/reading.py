@@ -1,4 +1,4 @@
-"""Reading a mask, of any format, for its scan."""
+"""Read a mask of any format and align it with its scan."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.scans.dicom.stacking import gather_into_slabs, nearest_acquired
 from noctule.scans.formats import detect_format
-from noctule.scans.masks.placing import place
+from noctule.scans.masks.placing import align_mask
 from noctule.scans.masks.values import find_marked
 from noctule.scans.orientation import doubt_about_sides
 from noctule.scans.readers.pictures import border_of
@@ -17,17 +17,18 @@ from noctule.scans.reading import blaming, decode, locate_source
 from noctule.scans.scan import Request, Scan
 from noctule.scans.source import Source, split_name
 
-MOST_OF_THE_BORDER = 0.75  # more is marked only where a mask was saved inverted
+MAX_BORDER_FRACTION = 0.75  # a mask with more of its border marked was saved inverted
+VOLUME_TOLERANCE = 0.02  # relative; allows for rounding when voxel volumes are compared
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """What a mask marks on its scan.
+    """A binary mask on the grid of its scan.
 
     Attributes:
-        inside: booleans, of the shape of the scan's pixels.
-        labels: the values or segments that were taken as lesion; None for a blurred mask.
-        sides: what `doubt_about_sides` says of the mask's file.
+        inside: a boolean array with the shape of the scan's pixels.
+        labels: the values or segment names that were counted as lesion. None for a blurred mask.
+        sides: the result of `doubt_about_sides` for the mask's file.
     """
 
     inside: Array
@@ -36,48 +37,47 @@ class Mask:
 
 
 def read_mask(path: Path, image: Scan) -> Mask:
-    """Read a mask, matched in world space where it and its image both have one.
+    """Read a mask and align it with `image`, in world space if both have an affine.
 
-    `file#name` takes only a named segment of a DICOM SEG, a structure set or a Slicer segmentation.
+    `file#name` selects a named segment of a DICOM SEG, an RTSTRUCT or a 3D Slicer segmentation.
     """
     with blaming(path):
-        mask = _open(path, image)
+        mask = _read_mask_file(path, image)
         inside, labels = find_marked(mask.pixels)
         if image.acquired is None:
-            inside = place(inside, mask, image)
+            inside = align_mask(inside, mask, image)
         else:
-            inside = _place_on_uneven_series(inside, mask, image, image.acquired)
-        if border_of(inside).mean() > MOST_OF_THE_BORDER:
+            inside = _align_with_uneven_series(inside, mask, image, image.acquired)
+        if border_of(inside).mean() > MAX_BORDER_FRACTION:
             raise InputError("most of the mask's border is marked. Save its background as 0")
     return Mask(inside, mask.segments or labels, doubt_about_sides(mask))
 
 
-def _place_on_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: Array) -> Array:
-    """A mask's slice may stand for a whole acquired slice, which is several of the even grid's."""
+def _align_with_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: Array) -> Array:
+    """Align a mask with a resampled series, where one acquired slice may span several slices."""
     if mask.segments and mask.tags["format"] == "DICOM":
-        slabs = gather_into_slabs(place(inside, mask, image), acquired)
+        slabs = gather_into_slabs(align_mask(inside, mask, image), acquired)
     elif mask.pixels.size == image.pixels[:, :, 0].size * len(acquired):
-        # ITK's tools show such a series with its mean step.
+        # ITK's tools show such a series with its mean slice spacing.
         stretch = np.diag([1, 1, acquired[-1] / (len(acquired) - 1), 1])
         affine = None if image.affine is None else image.affine @ stretch
-        shown = replace(
-            image, pixels=np.empty((*image.pixels.shape[:2], len(acquired))), affine=affine
-        )
-        if abs(mask.voxel_mm3 / shown.voxel_mm3 - 1) > 0.02:
+        shape = (*image.pixels.shape[:2], len(acquired))
+        itk_image = replace(image, pixels=np.empty(shape), affine=affine)
+        if abs(mask.voxel_mm3 / itk_image.voxel_mm3 - 1) > VOLUME_TOLERANCE:
             raise InputError(
-                "its image has two slice steps, and the mask's own step does not show which slice "
-                "is which. Save it as a DICOM SEG"
+                "its image has two slice spacings, and the mask's slices cannot be matched to the "
+                "image's slices. Save the mask as a DICOM SEG"
             )
-        slabs = place(inside, mask, shown)
+        slabs = align_mask(inside, mask, itk_image)
     else:
-        return place(inside, mask, image)
+        return align_mask(inside, mask, image)
     return slabs[:, :, nearest_acquired(acquired)]
 
 
-def _open(path: Path, image: Scan) -> Scan:
+def _read_mask_file(path: Path, image: Scan) -> Scan:
     file, segment = split_name(path)
-    if file.is_dir() and len(only := [f for f in file.iterdir() if f.name[0] != "."]) == 1:
-        file = only[0]  # archives give a SEG a folder of its own
+    if file.is_dir() and len(files := [f for f in file.iterdir() if f.name[0] != "."]) == 1:
+        file = files[0]  # image archives put each SEG file in its own folder
     found = detect_format(file) if file.is_file() else None
     request = Request(mask=True, segment=segment)
     if found == "dicom":

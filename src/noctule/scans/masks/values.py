@@ -1,4 +1,4 @@
-"""What a mask's values mark. They are labels or a blurred outline; a scan's are neither."""
+"""Binarise a mask that holds labels or blurred outlines, and reject a scan given as a mask."""
 
 import numpy as np
 from scipy import ndimage
@@ -8,67 +8,74 @@ from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import above_half_peak, box_around, number_lesions
 from noctule.scans.readers.pictures import border_of
 
-DRIFT = 0.1  # integers that were stored with a scale factor come back this far off at most
-FEW_LEVELS = 16  # whole numbers up to this are labels: a blur needs more levels
-LESION_NUMBERS = (1.9, 200)  # a highest value in this range counts lesions, and is no full scale
-FAINT = 0.04  # of the full value: anything fainter is noise
-FAINT_NUMBER = 0.2  # the same where lesion 1 has the value 1
-# Ripples reach this share of a peak, this many voxels from it: after interpolation, and after JPEG.
-SLIGHT_RIPPLES, STRONG_RIPPLES = (0.1, 6), (0.4, 16)
-MANY = 8  # specks or pits
-LEAST_BODY = {2: 0.02, 3: 0.05}  # of a picture and of a volume: a scan's tissue fills more
+INTEGER_TOLERANCE = 0.1  # integers that were stored with a scale factor may be off by this much
+MAX_PLAIN_LABEL = 16  # integers up to this value are labels, because a blur needs more levels
+LESION_NUMBERS = (1.9, 200)  # a maximum in this range is a lesion number, not a full-scale value
+MAX_SLOPE_FRACTION = 0.5  # of the levels; some numbered classes may be thin layers between others
+NOISE_FRACTION = 0.04  # of the maximum; anything fainter is noise
+NUMBERED_NOISE_LEVEL = 0.2  # the noise level in a mask whose lesions are numbered from 1
+# The height (as a fraction of a peak) and the reach (in voxels) of the ripples around a peak.
+INTERPOLATION_RIPPLES, JPEG_RIPPLES = (0.1, 6), (0.4, 16)
+PLATEAU_LEVEL = 0.7  # of the maximum; the median of higher values ignores JPEG's overshoot
+PLATEAU_WINDOW = 5  # in voxels; extends a plateau over its blurred edge
+FLAT_TOLERANCE = 0.002  # relative; allows for rounding error on a plateau
+MIN_EXTREMA = 8  # fewer specks or local minima than this may occur by chance
+# These separate a scan from a blurred mask, which has flat peaks on an empty background.
+FOREGROUND_LEVEL = 0.1  # of the maximum; lower values may be noise
+MIN_BODY_FRACTION = {2: 0.02, 3: 0.05}  # of a 2D image or a volume; a scan's tissue fills more
+MAX_FOREGROUND_FRACTION = 0.9  # of a slice; only a scan has so little background
+MIN_CORE_FRACTION = 0.05  # of a slice; a smaller interior is too small to judge its flatness
 
 
 def find_marked(values: Array) -> tuple[Array, tuple[str, ...] | None]:
-    """The marked voxels, and the labels that marked them; None for a blurred mask."""
+    """Return the marked voxels and their labels. The labels are None for a blurred mask."""
     if (lowest := values.min()) < -0.5 and np.median(border_of(values)) == lowest:
-        values = values - lowest  # a background of -1
+        values = values - lowest  # the background is negative, such as -1
     elif lowest < min(-0.5, -values.max() / 2):
-        raise _looks_like_a_scan(values)
+        raise _not_a_mask_error(values)
     inside = values > 0
     if not inside.any():
         return inside, ()
     box = box_around(inside, 1)
-    part = values[box].clip(0)
-    is_whole = part.max() > 0.5 and abs(part - part.round()).max() < DRIFT
-    part = part.round() if is_whole else part
-    levels = np.unique(part[part > 0])
+    crop = values[box].clip(0)
+    is_integer = crop.max() > 0.5 and abs(crop - crop.round()).max() < INTEGER_TOLERANCE
+    crop = crop.round() if is_integer else crop
+    levels = np.unique(crop[crop > 0])
     is_numbered = LESION_NUMBERS[0] < levels[-1] < LESION_NUMBERS[1]
-    # Of many numbered classes, some may be thin layers between others.
-    allowed = 0.5 if is_whole and is_numbered else 0
-    if (is_whole and levels[-1] <= FEW_LEVELS) or _share_on_slopes(part, levels) <= allowed:
-        inside[box] = part > 0
+    allowed = MAX_SLOPE_FRACTION if is_integer and is_numbered else 0
+    if (is_integer and levels[-1] <= MAX_PLAIN_LABEL) or _slope_fraction(crop, levels) <= allowed:
+        inside[box] = crop > 0
         return inside, tuple(f"{level:g}" for level in levels)
-    rings = not is_numbered and _has_specks(part)
-    ripple, reach = STRONG_RIPPLES if rings else SLIGHT_RIPPLES
-    _require_no_scan(values, ripple if rings else FAINT)
-    if rings:  # ringing overshoots the full value too
-        part = part.clip(max=np.median(part[part > 0.7 * levels[-1]]))
-    floor = FAINT_NUMBER if is_numbered else FAINT * levels[-1]
-    inside[box] = _cut_blurred(np.where(part > floor, part, 0), ripple, reach)
-    if is_numbered and levels[-1] > FEW_LEVELS and number_lesions(inside)[1] > 2 * levels[-1]:
+    has_ringing = not is_numbered and _has_ringing(crop)
+    ripple, reach = JPEG_RIPPLES if has_ringing else INTERPOLATION_RIPPLES
+    _reject_scan(values, ripple if has_ringing else NOISE_FRACTION)
+    if has_ringing:  # ringing also overshoots the mask's true value
+        crop = crop.clip(max=np.median(crop[crop > PLATEAU_LEVEL * levels[-1]]))
+    floor = NUMBERED_NOISE_LEVEL if is_numbered else NOISE_FRACTION * levels[-1]
+    inside[box] = _threshold_blurred(np.where(crop > floor, crop, 0), ripple, reach)
+    if is_numbered and levels[-1] > MAX_PLAIN_LABEL and number_lesions(inside)[1] > 2 * levels[-1]:
         raise InputError(
-            "its lesions' numbers were interpolated, so low numbers cannot be told from the "
-            "ripples of high ones. Resample the mask by nearest neighbour"
+            "its lesion numbers were interpolated, so lesions with low numbers look like the "
+            "ripples around those with high numbers. Resample the mask by nearest neighbour"
         )
     return inside, None
 
 
-def _cut_blurred(values: Array, ripple: float, reach: int) -> Array:
-    hills = above_half_peak(values) & (
-        values > ripple * ndimage.maximum_filter(values, 2 * reach + 1)
-    )
-    # A class around a higher one is a terrace of that one's hill, and must not be cut off.
-    terraces = ndimage.maximum_filter(np.where(_is_flat(values), values, 0), 5)
-    return np.asarray(hills | ((terraces > 0) & (values > terraces / 2)))
+def _threshold_blurred(values: Array, ripple: float, reach: int) -> Array:
+    """Threshold each lesion at half of its peak, dropping ripples near stronger peaks."""
+    nearby_peak = ndimage.maximum_filter(values, 2 * reach + 1)
+    peaks = above_half_peak(values) & (values > ripple * nearby_peak)
+    # A label that surrounds a higher label has no peak of its own, so keep plateaus too.
+    plateaus = ndimage.maximum_filter(np.where(_is_flat(values), values, 0), PLATEAU_WINDOW)
+    return np.asarray(peaks | ((plateaus > 0) & (values > plateaus / 2)))
 
 
 def _is_flat(values: Array) -> Array:
-    return np.asarray(ndimage.morphological_gradient(values, 3) <= 0.002 * values)
+    return np.asarray(ndimage.morphological_gradient(values, 3) <= FLAT_TOLERANCE * values)
 
 
-def _share_on_slopes(values: Array, levels: Array) -> float:
-    """Of the levels. A label forms a plateau; a blur's lie between lower and higher ones."""
+def _slope_fraction(values: Array, levels: Array) -> float:
+    """Return the fraction of levels that lie mostly on slopes. Labels form plateaus instead."""
     if len(levels) == 1:
         return 0
     low, high = ndimage.minimum_filter(values, 3), ndimage.maximum_filter(values, 3)
@@ -77,30 +84,32 @@ def _share_on_slopes(values: Array, levels: Array) -> float:
     return float((np.bincount(level, on_slope[marked]) / np.bincount(level) > 0.5).mean())
 
 
-def _has_specks(values: Array) -> bool:
-    """Whether faint peaks show that it rings, as JPEG does even when it is saved again as PNG."""
+def _has_ringing(values: Array) -> bool:
+    """Return whether faint peaks show JPEG ringing, which remains after conversion to PNG."""
     peaks = (values == ndimage.maximum_filter(values, 3)) & (values > 0)
-    return number_lesions(peaks & (values < FAINT * values.max()))[1] >= MANY
+    return number_lesions(peaks & (values < NOISE_FRACTION * values.max()))[1] >= MIN_EXTREMA
 
 
-def _require_no_scan(values: Array, least_depth: float) -> None:
-    """A blurred mask is hills with flat tops on flat ground. Tissue is uneven, and has pits."""
+def _reject_scan(values: Array, min_depth: float) -> None:
+    """Raise InputError if the values are uneven or have many local minima, as tissue does."""
     from skimage.morphology import local_minima
 
-    picture = np.atleast_3d(values)
-    picture = picture[:, :, picture.sum(axis=(0, 1)).argmax()]
-    top = picture.max()
-    plateau, raised = np.median(picture[picture >= top / 2]), abs(picture) > 0.1 * top
-    deep = (picture > 0.1 * top) & (picture < (1 - least_depth) * plateau)
-    pits = number_lesions(local_minima(picture, allow_borders=False) & deep)[1]
-    core = ndimage.minimum_filter(raised, 2 * STRONG_RIPPLES[1] + 1)
-    is_uneven = core.mean() > 0.05 and _is_flat(picture)[core].mean() < 0.5
-    is_large = (values > 0.1 * top).mean() > LEAST_BODY[values.ndim]
-    if raised.mean() > 0.9 or (is_large and (pits >= MANY or is_uneven)):
-        raise _looks_like_a_scan(picture)
+    plane = np.atleast_3d(values)
+    plane = plane[:, :, plane.sum(axis=(0, 1)).argmax()]
+    peak = plane.max()
+    floor = FOREGROUND_LEVEL * peak
+    plateau, foreground = np.median(plane[plane >= peak / 2]), abs(plane) > floor
+    deep = (plane > floor) & (plane < (1 - min_depth) * plateau)
+    minima = number_lesions(local_minima(plane, allow_borders=False) & deep)[1]
+    core = ndimage.minimum_filter(foreground, 2 * JPEG_RIPPLES[1] + 1)
+    is_uneven = core.mean() > MIN_CORE_FRACTION and _is_flat(plane)[core].mean() < 0.5
+    is_large = (values > floor).mean() > MIN_BODY_FRACTION[values.ndim]
+    has_tissue = is_large and (minima >= MIN_EXTREMA or is_uneven)
+    if foreground.mean() > MAX_FOREGROUND_FRACTION or has_tissue:
+        raise _not_a_mask_error(plane)
 
 
-def _looks_like_a_scan(values: Array) -> InputError:
+def _not_a_mask_error(values: Array) -> InputError:
     return InputError(
         f"it looks like a scan, not a mask: it has {len(np.unique(values)):,} grey levels that "
         "vary as tissue does. Check the mask column, or save the mask as 0 and 1 in PNG or NIfTI"

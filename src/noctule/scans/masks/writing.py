@@ -1,4 +1,4 @@
-"""Writing a mask so that any viewer lays it over its scan."""
+"""Write a mask with its scan's geometry, so that any viewer overlays it correctly."""
 
 import gzip
 
@@ -9,11 +9,11 @@ from noctule.scans.drawing import encode_picture
 from noctule.scans.scan import Form, Scan
 
 VOLUME_FORMATS = ("NIfTI", "Analyze", "MGH", "NRRD", "MetaImage")
-SCANNER_SPACE = 1
+SCANNER_SPACE = 1  # the NIfTI code for scanner coordinates
 
 
 def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
-    """A file's suffix and content: PNG for a picture, else NIfTI with both the scan's forms."""
+    """Return a suffix and file content: PNG for a picture, else NIfTI with the scan's forms."""
     if mask.ndim == 2 and (image.tags["format"] not in VOLUME_FORMATS):
         return ".png", encode_picture(255 * mask.astype(np.uint8), "PNG")
     import nibabel
@@ -32,6 +32,6 @@ def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
     if qform := forms.get("qform"):
         try:
             file.header.set_qform(qform.affine, qform.code, strip_shears=False)
-        except HeaderDataError:  # a qform cannot hold a tilted gantry's shear
+        except HeaderDataError:  # a qform cannot represent the shear from gantry tilt
             file.header["qform_code"] = 0
     return ".nii.gz", gzip.compress(file.to_bytes(), compresslevel=1, mtime=0)

@@ -1,1 +1,1 @@
-"""A reader for each family of formats other than DICOM."""
+"""Readers for all formats other than DICOM."""

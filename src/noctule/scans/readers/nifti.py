@@ -1,4 +1,4 @@
-"""The formats that nibabel reads: NIfTI 1 and 2, also as pairs, Analyze and MGH."""
+"""Read NIfTI 1 and 2 (single files or pairs), Analyze and MGH with nibabel."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -22,64 +22,64 @@ def read_nifti(path: Path, request: Request) -> Scan:
     with open_unzipped(path) as stream:
         version = nibabel.Nifti2Image if stream.read(8)[4:7] == b"n+2" else nibabel.Nifti1Image
         stream.seek(0)
-        return _as_scan(version.from_stream(stream), "NIfTI", request)
+        return _to_scan(version.from_stream(stream), "NIfTI", request)
 
 
 def read_pair(path: Path, request: Request) -> Scan:
     """Read a `.hdr` file with its `.img` file, given either."""
     image = nibabel.load(path, mmap=False)
-    return _as_scan(image, "NIfTI" if isinstance(image, nibabel.Nifti1Pair) else "Analyze", request)
+    return _to_scan(image, "NIfTI" if isinstance(image, nibabel.Nifti1Pair) else "Analyze", request)
 
 
 def read_mgh(path: Path, request: Request) -> Scan:
     """Read FreeSurfer's MGH or MGZ."""
     with open_unzipped(path) as stream:
-        return _as_scan(nibabel.MGHImage.from_stream(stream), "MGH", request)
+        return _to_scan(nibabel.MGHImage.from_stream(stream), "MGH", request)
 
 
-def _as_scan(image: Any, name: str, request: Request) -> Scan:
-    """The scan in its file's own array order. A single slice becomes a 2D scan."""
+def _to_scan(image: Any, name: str, request: Request) -> Scan:
+    """Convert a nibabel image to a `Scan` in the same axis order. One slice gives a 2D scan."""
     header, shape = image.header, [int(size) for size in (*image.shape, 1, 1)[:3]]
     if np.prod(image.shape[3:]) > 1:
         raise InputError(
             f"it is {len(image.shape)}D, of shape {image.shape}: several time points, echoes or "
             "directions. Save the one volume to use as a file of its own"
         )
-    stored = header.get_data_dtype()
-    if stored.kind == "c":
+    dtype = header.get_data_dtype()
+    if dtype.kind == "c":
         raise InputError("it holds complex numbers. Save their magnitude")
     order = long_axes_first(shape)
     request.check_size(*(shape[axis] for axis in order))
-    kept = [shape[axis] for axis in order[: 2 if 1 in shape else 3]]
-    if stored.names:
-        values = structured_to_unstructured(np.asarray(image.dataobj).reshape(kept))[..., :3]
+    new_shape = [shape[axis] for axis in order[: 2 if 1 in shape else 3]]
+    if dtype.names:
+        values = structured_to_unstructured(np.asarray(image.dataobj).reshape(new_shape))[..., :3]
     else:
         values = np.require(
-            np.asarray(image.dataobj, np.float32).reshape(kept), requirements=["W", "E"]
+            np.asarray(image.dataobj, np.float32).reshape(new_shape), requirements=["W", "E"]
         )
     unit = UNIT_CODES.get(int(header["xyzt_units"]) & 7, 1.0) if name == "NIfTI" else 1.0
 
-    def as_read(affine: Array) -> Array:
+    def convert(affine: Array) -> Array:
         return np.asarray(np.diag([unit, unit, unit, 1]) @ affine[:, [*order, 3]])
 
-    forms = {key: Form(as_read(form.affine), form.code) for key, form in _forms(image).items()}
-    # Analyze has no orientation, unless SPM keeps one beside it.
+    forms = {key: Form(convert(form.affine), form.code) for key, form in _read_forms(image).items()}
+    # Analyze has no orientation, unless SPM saved one in a .mat file.
     has_mat = "mat" in image.file_map and Path(image.file_map["mat"].filename).exists()
-    steps = (*header.get_zooms(), 0, 0)
+    zooms = (*header.get_zooms(), 0, 0)
     scan = make_scan(
         values,
-        {"format": name, "bit depth": str(8 * stored.itemsize)},
-        rgb=bool(stored.names),
-        affine=as_read(image.affine) if forms or has_mat or name == "MGH" else None,
-        steps=[steps[axis] * unit for axis in order],
+        {"format": name, "bit depth": str(8 * dtype.itemsize)},
+        rgb=bool(dtype.names),
+        affine=convert(image.affine) if forms or has_mat or name == "MGH" else None,
+        steps=[zooms[axis] * unit for axis in order],
     )
     return replace(scan, forms=forms, rows_first=False)
 
 
-def _forms(image: Any) -> dict[str, Form]:
+def _read_forms(image: Any) -> dict[str, Form]:
     forms = {}
     for name in ("sform", "qform") if isinstance(image, nibabel.Nifti1Pair) else ():
-        with suppress(ValueError):  # a qform of impossible numbers beside a sound sform
+        with suppress(ValueError):  # an invalid qform must not prevent the use of a valid sform
             affine, code = getattr(image, f"get_{name}")(coded=True)
             if code and np.isfinite(affine).all():
                 forms[name] = Form(affine, int(code))

@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP and the other formats that Pillow reads."""
+"""Read PNG, JPEG, BMP and other picture formats with Pillow."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +11,11 @@ from noctule.foundation.types import Array
 from noctule.scans.scan import LUMA, Request, Scan, make_scan
 
 FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000"]
-MOST_GREY_LABELS = 16  # a palette of more greys is a grey scale, whose indices mean nothing
+MAX_GREY_LABELS = 16  # a palette with more greys is a grey scale, and its indices are not labels
 
 
 def read_picture(path: Path, request: Request) -> Scan:
-    """Read a picture at its full depth."""
+    """Read a picture at its full bit depth."""
     with Image.open(path, formats=FORMATS) as image:
         request.check_size(image.height, image.width)
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
@@ -31,12 +31,12 @@ def read_picture(path: Path, request: Request) -> Scan:
             if request.mask and image.mode == "P":
                 values = palette_labels(np.asarray(image), values)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        return as_shown(np.atleast_3d(values), orientation, str(image.format), request)
+        return picture_to_scan(np.atleast_3d(values), orientation, str(image.format), request)
 
 
 def palette_labels(indices: Array, colours: Array) -> Array:
-    """A palette mask's indices with the background's as 0, and a last axis of one channel."""
-    if np.ptp(colours[..., :3], axis=-1).max() == 0 and len(np.unique(colours)) > MOST_GREY_LABELS:
+    """Return a palette mask's indices as one channel, with the background set to 0."""
+    if np.ptp(colours[..., :3], axis=-1).max() == 0 and len(np.unique(colours)) > MAX_GREY_LABELS:
         return colours
     # Tools that shrink files reorder the palette, so the background need not be index 0.
     background = int(np.bincount(border_of(indices).ravel()).argmax())
@@ -47,14 +47,14 @@ def palette_labels(indices: Array, colours: Array) -> Array:
 
 
 def border_of(values: Array) -> Array:
-    """The first and last rows and columns, joined along the first axis."""
+    """Return the first and last rows and columns, concatenated along the first axis."""
     return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
-def as_shown(
+def picture_to_scan(
     values: Array, orientation: int, name: str, request: Request, steps: Sequence[float] = ()
 ) -> Scan:
-    """The picture as a viewer shows it on black. The last axis of `values` holds channels."""
+    """Build a `Scan` from channels-last values, applying EXIF orientation and alpha on black."""
     tags = {"format": name, "bit depth": str(8 * values.itemsize)}
     if orientation in (5, 6, 7, 8):
         values, steps = values.swapaxes(0, 1), (*steps[1::-1], *steps[2:])
@@ -66,19 +66,19 @@ def as_shown(
         values, alpha = values[..., :-1], values[..., -1:]
         if alpha.min() < alpha.max():
             values = values * (alpha / np.float32(alpha.max()))
-            if request.mask and not values.any():  # painted in black on a transparent layer
+            if request.mask and not values.any():  # the mask is black on a transparent layer
                 values = alpha
     if values.shape[-1] > 4:
         raise InputError(f"it has {values.shape[-1]} channels. Save it as grey or RGB")
     if request.mask:
-        values = _above_background(values.astype(np.float32))
+        values = _subtract_background(values.astype(np.float32))
     rgb = values.shape[-1] == 3
     values = np.ascontiguousarray(values if rgb else values[..., 0])
     return make_scan(values, tags, rgb=rgb, steps=steps)
 
 
-def _above_background(values: Array) -> Array:
-    """A mask in one channel. A colour map's background is not black, nor always its darkest."""
+def _subtract_background(values: Array) -> Array:
+    """Return a mask's distance from its background colour, which may not be the darkest."""
     if not np.ptp(values, axis=-1).any():
         return np.asarray(values[..., :1] - values.min())
     background = np.quantile(border_of(values).reshape(-1, 3), 0.5, axis=0, method="nearest")

@@ -1,4 +1,4 @@
-"""TIFF, with the voxel sizes that ImageJ and OME keep in it."""
+"""Read TIFF files, including the voxel sizes in ImageJ and OME metadata."""
 
 import math
 from pathlib import Path
@@ -10,14 +10,14 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
-from noctule.scans.readers.pictures import as_shown, palette_labels
+from noctule.scans.readers.pictures import palette_labels, picture_to_scan
 from noctule.scans.scan import UNKNOWN, Request, Scan, millimetres_in
 
 PAGE_AXES = ("height", "width", "sample")
 
 
 def read_tiff(path: Path, request: Request) -> Scan:
-    """Read a TIFF file. Its pages are a volume, however the writer grouped them."""
+    """Read a TIFF file. All its pages form one volume, even if they are in several series."""
     with tifffile.TiffFile(path) as tiff:
         parts = [each for each in tiff.series if not each.keyframe.is_reduced] or tiff.series
         page, pages = parts[0].keyframe, sum(_count_pages(each, parts[0]) for each in parts)
@@ -29,7 +29,8 @@ def read_tiff(path: Path, request: Request) -> Scan:
         values = np.concatenate([_decode(each) for each in parts])
         values = values[0] if len(values) == 1 else np.moveaxis(values, 0, 2)
         values = _as_channels(values, page, request)
-        return as_shown(values, page.tags.valueof("Orientation", 1), "TIFF", request, _steps(tiff))
+        orientation = page.tags.valueof("Orientation", 1)
+        return picture_to_scan(values, orientation, "TIFF", request, _spacing(tiff))
 
 
 def _count_pages(series: Any, first: Any) -> int:
@@ -45,7 +46,7 @@ def _count_pages(series: Any, first: Any) -> int:
 
 
 def _decode(series: Any) -> Array:
-    """(pages, rows, columns, samples)."""
+    """Return the values of a series with shape (pages, rows, columns, samples)."""
     values, page = series.asarray(), series.keyframe
     if "S" in series.axes:
         values = np.moveaxis(values, series.axes.find("S"), -1)
@@ -53,18 +54,14 @@ def _decode(series: Any) -> Array:
 
 
 def _as_channels(values: Array, page: Any, request: Request) -> Array:
-    """Grey or RGB, followed by alpha where it is still to be applied."""
+    """Convert samples to grey or RGB, followed by alpha if that has yet to be applied."""
     extras = list(page.extrasamples)
-    own = values.shape[-1] - len(extras)
-    if (
-        own == 1 and extras == [EXTRASAMPLE.UNSPECIFIED] * 2
-    ):  # colour from a writer that did not say
-        return values
-    # Associated alpha has been applied already, and an unspecified sample is no alpha.
-    alpha = values[
-        ..., [own + n for n, kind in enumerate(extras) if kind == EXTRASAMPLE.UNASSALPHA]
-    ]
-    values = values[..., :own]
+    count = values.shape[-1] - len(extras)
+    if count == 1 and extras == [EXTRASAMPLE.UNSPECIFIED] * 2:
+        return values  # RGB that the writer did not declare as such
+    # Associated alpha has been applied already, and an unspecified sample is not alpha.
+    alpha_indices = [count + n for n, kind in enumerate(extras) if kind == EXTRASAMPLE.UNASSALPHA]
+    values, alpha = values[..., :count], values[..., alpha_indices]
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colours = page.colormap.T[values[..., 0]]
         values = palette_labels(values[..., 0], colours) if request.mask else colours
@@ -75,8 +72,8 @@ def _as_channels(values: Array, page: Any, request: Request) -> Array:
     return np.concatenate([values, alpha[..., :1]], axis=-1) if alpha.size else values
 
 
-def _steps(tiff: Any) -> list[float]:
-    """Millimetres between rows, columns and pages. A bare resolution tag is for printing."""
+def _spacing(tiff: Any) -> list[float]:
+    """Return the row, column and page spacing in mm. A plain print resolution is ignored."""
     if tiff.is_ome:
         images = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
         sizes = (images[0] if isinstance(images, list) else images)["Pixels"]
@@ -85,11 +82,10 @@ def _steps(tiff: Any) -> list[float]:
             * millimetres_in(sizes.get(f"PhysicalSize{axis}Unit", "um"))
             for axis in "YXZ"
         ]
-    facts = tiff.imagej_metadata or {}
-    across, down = tiff.series[0].keyframe.resolution
-    # ImageJ leaves out a spacing of 1, and frames in time have none.
-    step = UNKNOWN if "frames" in facts else facts.get("spacing", 1 if "slices" in facts else 0)
-    sizes = {"yunit": down and 1 / down, "unit": across and 1 / across, "zunit": step}
-    return [
-        size * millimetres_in(str(facts.get(key, facts.get("unit")))) for key, size in sizes.items()
-    ]
+    imagej = tiff.imagej_metadata or {}
+    x_res, y_res = tiff.series[0].keyframe.resolution
+    # ImageJ omits a spacing of 1, and time frames have no spacing.
+    step = UNKNOWN if "frames" in imagej else imagej.get("spacing", 1 if "slices" in imagej else 0)
+    sizes = {"yunit": y_res and 1 / y_res, "unit": x_res and 1 / x_res, "zunit": step}
+    unit = imagej.get("unit")
+    return [size * millimetres_in(str(imagej.get(key, unit))) for key, size in sizes.items()]
