@@ -10,7 +10,7 @@ from support import save, save_dicom, texture, write_sheet
 import noctule
 from noctule.cohort.cohort import load_cohort
 from noctule.cohort.copies.fingerprints import fingerprint, recognise
-from noctule.cohort.linking import Sets
+from noctule.cohort.linking import DisjointSets
 from noctule.cohort.phantoms import head
 from noctule.options import Layout
 
@@ -81,7 +81,7 @@ def test_copies_join_patients_but_blank_slices_do_not(tmp_path):
 def test_components_agree_with_scipy(links):
     graph = coo_array((np.ones(len(links)), tuple(zip(*links, strict=True))), shape=(12, 12))
     np.testing.assert_array_equal(
-        Sets(12, links).numbers(), connected_components(graph, directed=False)[1]
+        DisjointSets(12, links).numbers(), connected_components(graph, directed=False)[1]
     )
 
 

@@ -1,4 +1,4 @@
-"""Copies as augmentation makes them, among people who look alike."""
+"""Test that augmented copies are found among people who look alike."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,7 @@ def miniature(image):
 
 @pytest.fixture(scope="module")
 def augmented(tmp_path_factory):
-    """Forty people in `old`. In `new`, a changed copy of some of them, and as many other people."""
+    """Write 40 people to `old`, and altered copies of some and as many other people to `new`."""
     folder = tmp_path_factory.mktemp("augmented")
     for seed in range(40):
         save(folder / f"old/{'ab'[seed % 2]}/{seed}.png", np.asarray(phantom(seed)))

@@ -1,4 +1,4 @@
-"""Who is who. Every scan's true person is its row's number, divided by the scans a person has."""
+"""Test how patients are identified. The true patient of row `n` is `n // EACH`."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ SURNAMES = "Abe Bauer Chen Diaz Eze Fischer Gupta Haddad Ito Jones Kim Lopez".sp
 
 
 def fields(n):
-    """For templates: the row `n`, its person `p`, visit `v`, label `c` and site `s`."""
+    """Return the template fields of row `n`, such as person `p`, visit `v`, label `c`, site `s`."""
     p = n // EACH
     return {"n": n, "p": p, "v": n % EACH, "c": "ab"[p % 2], "s": p % 3, "name": SURNAMES[p]} | {
         "year": 2010 + n % 7,
@@ -148,7 +148,7 @@ def test_sequences_sites_and_camera_numbers_are_no_patients(tmp_path, template):
         {"tags": {"PatientID": "{n}", "OtherPatientIDs": "{p}"}},
         {"path": "{name}/{view}/{n}.png"},
         {"tags": {"PatientID": "Anonymous", "PatientName": "{name}^A"}},
-        # What stands for a site, a trial or a visit's number joins no one.
+        # Values that name a site, a trial or a visit number must not merge patients.
         {"patient": "{p}", "path": "{town}/{n}.png"},
         {"patient": "{p}", "Study ID": "{v}"},
         {"patient": "{p}", "tags": {"PatientID": "{town}"}},
@@ -165,9 +165,8 @@ def test_the_evidence_is_joined(tmp_path, given):
 
 def test_ids_that_contradict_each_other_stop_until_one_is_named(tmp_path):
     given = {"case_id": "{n}", "tags": {"PatientID": "{town}"}}
-    assert (
-        "DICOM PatientID, the scans are of only 3" in with_sheet(tmp_path, **given).patients.doubt
-    )
+    doubt = with_sheet(tmp_path, **given).patients.doubt
+    assert "DICOM PatientID, the scans belong to only 3" in doubt
     settled = with_sheet(tmp_path, **given, layout={"patient_column": "case_id"}).patients
     assert (settled.doubt, len({*settled.people}), len(settled.notes)) == ("", len(ROWS), 1)
 

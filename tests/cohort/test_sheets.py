@@ -109,7 +109,7 @@ def test_options_name_the_columns(folder):
         (CLEAN.replace("bösartig", "#N/A"), "row 3, label: the cell is #N/A"),
         (CLEAN.replace(",2,", ",,"), "row 3, patient: the cell is blank"),
         (CLEAN.replace("1.25", "1,25"), "row 4 has 5 cells"),
-        (CLEAN.replace("1.25", "thin"), "'thin' is no size"),
+        (CLEAN.replace("1.25", "thin"), "'thin' is not a pixel size"),
         (CLEAN.replace("bösartig", '"bösartig'), "quotation mark"),
         (CLEAN.replace("label,patient", "class,diagnosis"), "--label-column"),
         (CLEAN.replace("label", "grade"), "no column 'label'.*grade"),
@@ -136,14 +136,14 @@ def test_all_missing_files_are_listed_and_none_is_guessed(folder):
 
 
 def test_a_sheet_past_the_limit_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    monkeypatch.setattr(tables, "MAX_ROWS", 2)
     with pytest.raises(InputError, match="more than 2 rows"):
         read(folder, CLEAN)
 
 
 @pytest.mark.parametrize("content", ["path" + "," * 200, "path" + ",x" * 30 + "\na" * 9])
 def test_the_cell_limit_holds_for_text_files(folder, monkeypatch, content):
-    monkeypatch.setattr(tables, "MOST_CELLS", 100)
+    monkeypatch.setattr(tables, "MAX_CELLS", 100)
     with pytest.raises(InputError, match="more than 100 cells"):
         read(folder, content)
 

@@ -1,1 +1,1 @@
-"""A label sheet or class folders to `Cohort`, and the audit of what it holds."""
+"""Load a label sheet or class folders as a `Cohort`, and audit its content."""

@@ -1,12 +1,11 @@
-"""What a cohort holds, and what in it could mislead."""
+"""Summarise a cohort, and report anything in it that could make a result misleading."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.folders import LOOSE, MASKS
-from noctule.cohort.listing import UNLISTED
+from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES, UNLISTED
 from noctule.cohort.problems import conflicting_copies, find_problems, sides_in_doubt
 from noctule.cohort.shortcuts import Shortcut, find_shortcuts
 from noctule.scans.finding import DOUBTFUL
@@ -19,18 +18,18 @@ class Audit:
     """The findings of `noctule check`.
 
     Attributes:
-        patients: those known, plus one for each image whose patient is unknown.
-        patients_from: the evidence that was used to tell who is who.
-        read_from: the sheet and its columns that were used, or "class folders".
-        classes: images in each class.
+        patients: the number of known patients, plus one for each image whose patient is unknown.
+        patients_from: the sources that were used to identify the patients.
+        read_from: the sheet and the columns that were used, or "class folders".
+        classes: the number of images in each class.
         lesions: for masks, how many lesions are `marked`, and how many masks are `empty`.
-        passed_over: how many files of each kind were not taken as cases.
-        passed_over_files: the paths of those that may be scans or hold some.
-        sides_in_doubt: files whose left and right are in doubt, by the reason.
-        duplicates: the paths of each set of copies.
-        conflicting_duplicates: those sets whose labels differ.
-        test_overlap: test images with a copy or a patient in training.
-        problems: sentences on everything that needs attention, other than `shortcuts`.
+        passed_over: how many files of each kind were skipped.
+        passed_over_files: the paths of the skipped files that may be scans or contain scans.
+        sides_in_doubt: the files whose left and right are uncertain, grouped by the reason.
+        duplicates: the paths in each set of copies.
+        conflicting_duplicates: the sets of copies whose labels differ.
+        test_overlap: the test images that have a copy or the same patient in the training set.
+        problems: a message for everything that needs attention, other than `shortcuts`.
     """
 
     images: int
@@ -56,11 +55,10 @@ class Audit:
 
 
 def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
-    """Count and examine a cohort. `folds` is None where patients will not be dealt into folds."""
+    """Count and examine a cohort. `folds` is None if there will be no cross-validation."""
     cases, profiles = cohort.cases, cohort.profiles
-    people = set(
-        zip((case.target.label for case in cases), cohort.patients.people.tolist(), strict=True)
-    )
+    labels = [case.target.label for case in cases]
+    people = set(zip(labels, cohort.patients.people.tolist(), strict=True))
     passed_over = {kind: files for kind, files in cohort.listed.passed_over.items() if files}
     conflicts = conflicting_copies(cohort)
     lesions = [len(profile.marks.spans) for profile in profiles if profile.marks]
@@ -70,19 +68,19 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
         patients_from=cohort.patients.origin,
         read_from=next((sheet.summary() for sheet in cohort.listed.sheets), "class folders"),
         lesions={"marked": sum(lesions), "empty": lesions.count(0)} if lesions else {},
-        classes=dict(
-            sorted(Counter(case.target.label for case in cases if case.target.label).items())
-        ),
+        classes=dict(sorted(Counter(filter(None, labels)).items())),
         patients_by_class=dict(sorted(Counter(label for label, _ in people if label).items())),
         splits=_tally(case.split for case in cases),
         formats=_tally(f"{p.tags['format']}, {p.tags['bit depth']} bit" for p in profiles),
-        sizes=_tally(_by(profile.shape) for profile in profiles),
-        spacings=_tally(f"{_by(p.spacing)} mm" if p.spacing else "unknown" for p in profiles),
+        sizes=_tally(_format_size(profile.shape) for profile in profiles),
+        spacings=_tally(
+            f"{_format_size(p.spacing)} mm" if p.spacing else "unknown" for p in profiles
+        ),
         passed_over={kind: len(files) for kind, files in passed_over.items()},
         passed_over_files={
             kind: [file.as_posix() for file in files]
             for kind, files in passed_over.items()
-            if kind in (*DOUBTFUL, LOOSE, MASKS, UNLISTED)
+            if kind in (*DOUBTFUL, OUTSIDE_CLASSES, MASKS_IN_CLASSES, UNLISTED)
         },
         sides_in_doubt=sides_in_doubt(cohort),
         unreadable=list(cohort.unreadable),
@@ -98,5 +96,5 @@ def _tally(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
 
 
-def _by(numbers: Sequence[float]) -> str:
+def _format_size(numbers: Sequence[float]) -> str:
     return " x ".join(f"{round(number, 2):g}" for number in numbers)

@@ -1,4 +1,4 @@
-"""One labelled scan, and how a user says where to find its facts."""
+"""The `Case` class, which describes one scan, and functions that normalise spellings."""
 
 import re
 import unicodedata
@@ -13,9 +13,9 @@ from noctule.scans.source import Source
 
 Split = Literal["train", "test", "extra"]
 
-IMAGE = "image"  # the name of the input of a case that has only one
+IMAGE = "image"  # the input's name in a case that has only one input
 
-# A validation set is one more set of training patients: the folds do its job.
+# Validation scans are used for training, because cross-validation replaces a validation set.
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "val", "valid", "validation", "dev"), "train"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
@@ -25,7 +25,7 @@ SPLIT_NAMES: dict[str, Split] = {
 
 @dataclass(frozen=True)
 class Target:
-    """The truth about a case, as the user gave it. Each task reads the parts that it needs."""
+    """The ground truth of a case, as the user gave it. Each task reads the parts that it needs."""
 
     label: str = ""
     mask: Path | None = None
@@ -55,21 +55,21 @@ class Case:
 
     @property
     def source(self) -> Source:
-        """The first input."""
+        """Return the first input."""
         return next(iter(self.inputs.values()))
 
     @property
     def posix_path(self) -> str:
-        """`path` with forward slashes."""
+        """Return `path` with forward slashes."""
         return self.path.replace("\\", "/")
 
     def with_label(self, label: str) -> "Case":
-        """This case with another spelling of its label."""
+        """Return a copy of this case with the given label."""
         return replace(self, target=replace(self.target, label=label))
 
 
 def with_ids(cases: Sequence[Case]) -> list[Case]:
-    """Give each case an id such as "0007-scan", from its place in the list and its file's name."""
+    """Give each case an id such as "0007-scan", made of its position and its file name."""
     names = (re.sub(r"[^\w-]", "_", Path(c.posix_path).name.split(".")[0])[:60] for c in cases)
     return [
         replace(case, id=f"{number:04}-{name}")
@@ -79,21 +79,21 @@ def with_ids(cases: Sequence[Case]) -> list[Case]:
 
 @lru_cache(maxsize=4096)
 def spelling_key(text: str) -> str:
-    """Equal for texts that differ only in case, spaces, Unicode form, a full stop or a '.0'."""
+    """Return a key that ignores letter case, extra spaces, Unicode form and a final '.' or '.0'."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", folded)
 
 
 @lru_cache(maxsize=4096)
 def heading_key(text: str) -> str:
-    """Equal for 'Patient ID', 'patient_id' and 'PatientID'."""
+    """Return a key that is the same for 'Patient ID', 'patient_id' and 'PatientID'."""
     return re.sub(r"[\W_]", "", spelling_key(text))
 
 
 def one_spelling(texts: Sequence[str]) -> list[str]:
-    """Each text in the commonest of its spellings."""
+    """Replace each text with its most common spelling in `texts`."""
     keys = {text: spelling_key(text) for text in set(texts)}
-    commonest: dict[str, str] = {}
+    most_common: dict[str, str] = {}
     for text, _ in Counter(texts).most_common():
-        commonest.setdefault(keys[text], unicodedata.normalize("NFC", text))
-    return [commonest[keys[text]] for text in texts]
+        most_common.setdefault(keys[text], unicodedata.normalize("NFC", text))
+    return [most_common[keys[text]] for text in texts]

@@ -1,4 +1,4 @@
-"""DATA to `Cohort`: every case read once, with its patient and its copies known."""
+"""Load a data set as a `Cohort`: read each case once, then find its patient and its copies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 
 from noctule.cohort.case import Case, one_spelling
 from noctule.cohort.copies.search import find_copies
-from noctule.cohort.linking import Sets, equal_pairs
+from noctule.cohort.linking import DisjointSets, equal_pairs
 from noctule.cohort.listing import Listing, list_labelled
 from noctule.cohort.patients.columns import meaning_of
 from noctule.cohort.patients.joining import Patients, find_patients
@@ -22,15 +22,18 @@ from noctule.foundation.workers import batches, in_parallel
 from noctule.options import Layout
 from noctule.scans.reading import UnreadableError, reading_workers
 
+MAX_BATCH = 32  # cases; giving a thread a single small file costs as much as reading it
+MIN_BATCHES = 64  # roughly, so that a small data set still keeps all threads busy
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
     """The readable cases of a data set.
 
     Attributes:
-        profiles: one for each case.
+        profiles: a summary of each case's scan.
         copies: the rows of each set of copies.
-        listed: where the cases were found, and what else was there.
+        listed: where the cases were found, and which other files were there.
         unreadable: a message for each case that is left out because it cannot be read.
     """
 
@@ -43,33 +46,35 @@ class Cohort:
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """The class names, sorted."""
+        """Return the sorted class names."""
         return tuple(sorted({case.target.label for case in self.cases} - {""}))
 
     @cached_property
     def labels(self) -> Array:
-        """Each case's index into `classes`."""
+        """Return each case's index into `classes`."""
         index = {name: number for number, name in enumerate(self.classes)}
         return np.array([index[case.target.label] for case in self.cases])
 
     @cached_property
     def groups(self) -> Array:
-        """A number shared by cases that must stay together: a patient's scans, and copies."""
+        """Return a group number for each case. Copies and scans of one patient share a group."""
         links = [(rows[0], row) for rows in self.copies for row in rows[1:]]
-        return Sets(len(self.cases), [*links, *equal_pairs(self.patients.people + 1)]).numbers()
+        return DisjointSets(
+            len(self.cases), [*links, *equal_pairs(self.patients.people + 1)]
+        ).numbers()
 
     def rows(self, *splits: str) -> Array:
-        """The indices of the cases in any of these splits."""
+        """Return the indices of the cases in any of these splits."""
         return np.flatnonzero([case.split in splits for case in self.cases])
 
     @cached_property
     def leaked(self) -> Array:
-        """The test rows that have a copy or a patient among the rows trained on."""
+        """Return the test rows that have a copy or the same patient among the training rows."""
         test = self.rows("test")
         return test[np.isin(self.groups[test], self.groups[self.rows("train", "extra")])]
 
     def require_usable(self) -> None:
-        """Stop if any file could not be read, or if it is in doubt who is who."""
+        """Raise InputError if a file cannot be read or the patients are ambiguous."""
         if self.unreadable:
             heading = f"{count(len(self.unreadable), 'file')} cannot be read. Fix or remove:"
             raise listing(heading, [*self.unreadable, *self.listed.notes])
@@ -78,18 +83,14 @@ class Cohort:
 
 
 def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> Cohort:
-    """Read a label sheet, a folder that holds one, or a folder of class folders."""
+    """Read a label sheet, a folder that contains one, or a folder of class folders."""
     listed = list_labelled(Path(data).expanduser(), layout)
     workers, total = reading_workers([case.source for case in listed.cases]), len(listed.cases)
-    # Small files go in batches: handing each to a thread would cost as much as reading it.
-    work = batches(listed.cases, min(32, total // 64 + 1))
-    results = chain.from_iterable(
-        in_parallel(lambda batch: list(map(profile_case, batch)), work, workers)
-    )
+    work = batches(listed.cases, min(MAX_BATCH, total // MIN_BATCHES + 1))
+    done = in_parallel(lambda batch: list(map(profile_case, batch)), work, workers)
+    results = tracked(chain.from_iterable(done), "Reading", total, progress)
     cases, profiles, unreadable = [], [], []
-    for result, case in zip(
-        tracked(results, "Reading", total, progress), listed.cases, strict=True
-    ):
+    for result, case in zip(results, listed.cases, strict=True):
         if isinstance(result, UnreadableError):
             unreadable.append(str(result))
         else:
@@ -100,7 +101,7 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
     column = listed.sheets[0].heading("patient") if listed.sheets else None
     patients = find_patients(cases, [profile.tags for profile in profiles], layout, column)
     cases = [
-        replace(case, patient=name, columns=_without_names(case))
+        replace(case, patient=name, columns=_drop_name_columns(case))
         for case, name in zip(cases, patients.names, strict=True)
     ]
     copies = find_copies(profiles, patients.people)
@@ -108,7 +109,7 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
 
 
 def load_usable_cohort(data: PathLike, layout: Layout, progress: Progress) -> Cohort:
-    """As `load_cohort`, for a command that goes on to score it. It says where patients are from."""
+    """Load a cohort, check that it is usable, and report how its patients were identified."""
     cohort = load_cohort(data, layout, progress)
     cohort.require_usable()
     if origin := cohort.patients.origin:
@@ -116,7 +117,5 @@ def load_usable_cohort(data: PathLike, layout: Layout, progress: Progress) -> Co
     return cohort
 
 
-def _without_names(case: Case) -> dict[str, str]:
-    return {
-        heading: cell for heading, cell in case.columns.items() if meaning_of(heading) != "name"
-    }
+def _drop_name_columns(case: Case) -> dict[str, str]:
+    return {name: cell for name, cell in case.columns.items() if meaning_of(name) != "name"}

@@ -1,4 +1,4 @@
-"""Joining rows into connected sets."""
+"""Group rows into connected components."""
 
 from collections.abc import Hashable, Iterable, Iterator
 
@@ -9,8 +9,8 @@ from noctule.foundation.types import Array
 Link = tuple[int, int]
 
 
-class Sets:
-    """Disjoint sets of rows."""
+class DisjointSets:
+    """A union-find structure over row numbers."""
 
     def __init__(self, count: int, links: Iterable[Link] = ()) -> None:
         self.parent = list(range(count))
@@ -18,7 +18,7 @@ class Sets:
             self.join(*link)
 
     def root(self, row: int) -> int:
-        """The first row of this row's set."""
+        """Return the first row of the set that contains this row."""
         while self.parent[row] != row:
             self.parent[row] = row = self.parent[self.parent[row]]
         return row
@@ -28,22 +28,22 @@ class Sets:
         low, high = sorted((self.root(one), self.root(other)))
         self.parent[high] = low
 
-    def joined(self, links: Iterable[Link]) -> "Sets":
-        """New sets, with these links too."""
-        return Sets(len(self.parent), [*enumerate(self.parent), *links])
+    def with_links(self, links: Iterable[Link]) -> "DisjointSets":
+        """Return a copy of the sets with these links added."""
+        return DisjointSets(len(self.parent), [*enumerate(self.parent), *links])
 
     def count(self) -> int:
-        """How many sets there are."""
+        """Return the number of sets."""
         return sum(row == parent for row, parent in enumerate(self.parent))
 
     def numbers(self) -> Array:
-        """Each row's set, numbered from 0 in order of first appearance."""
+        """Return each row's set number, counted from 0 in order of first appearance."""
         roots = [self.root(row) for row in range(len(self.parent))]
         return np.unique(roots, return_inverse=True)[1]
 
 
 def equal_pairs(keys: Iterable[Hashable]) -> Iterator[Link]:
-    """Link each row to the first row with the same key. Empty keys link nothing."""
+    """Link each row to the first row with the same key. Rows with an empty key are skipped."""
     first: dict[Hashable, int] = {}
     for row, key in enumerate(keys):
         if key and first.setdefault(key, row) != row:

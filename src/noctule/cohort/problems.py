@@ -1,40 +1,46 @@
-"""Sentences on everything in a cohort that needs attention."""
+"""Describe everything in a cohort that needs the user's attention."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from functools import partial
 
+from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.folders import LOOSE, MASKS
+from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES
 from noctule.cohort.patients.clues import is_placeholder
-from noctule.cohort.patients.suggesting import suggest_option
+from noctule.cohort.patients.folders import may_be_people
 from noctule.foundation.errors import count, in_a_list
 from noctule.scans.finding import ARCHIVES, UNKNOWN_FILES
 
-MOST_NAMED = 12
+MAX_LISTED = 12  # longer lists make a message hard to read
+SPACING_TOLERANCE = 0.02  # relative; a pixel size in a sheet is often rounded
+TYPO_SIMILARITY = 0.8  # less similar class names are probably different words
+NAME_STEM = r"([^/]+)[-_][^-_/]+$"  # a file name up to its last dash or underscore
 
 
 def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
-    """The gravest come first."""
+    """Yield a message for each problem, the most serious first."""
     yield from _about_patients(cohort)
     yield from cohort.listed.notes
     yield from _about_copies(cohort)
     yield from _about_masks(cohort)
     yield from _about_scans(cohort)
     yield from _about_other_files(cohort)
-    yield from _too_few(cohort, folds) if folds else ()
+    yield from _about_small_classes(cohort, folds) if folds else ()
 
 
 def conflicting_copies(cohort: Cohort) -> list[Sequence[int]]:
-    """The sets of copies whose labels differ."""
+    """Return the sets of copies whose labels differ."""
     return [
         rows for rows in cohort.copies if len({cohort.cases[row].target.label for row in rows}) > 1
     ]
 
 
 def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
-    """The scans and masks whose left and right are in doubt, by the reason."""
+    """Return the scans and masks whose left and right are uncertain, grouped by the reason."""
     files = defaultdict(list)
     for case, profile in zip(cohort.cases, cohort.profiles, strict=True):
         files[profile.sides].append(case.path)
@@ -53,19 +59,15 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
     elif unknown := sum(not case.patient for case in cohort.cases):
         yield (
             f"No patient is known for {'any' if unknown == len(cohort.cases) else unknown} of the "
-            "images, so the estimate is per image: it is too high if one person gave several. Add "
+            "images, so the estimate is per image: it is too high if a person has several. Add "
             "a patient column, or use --patient-column or --patient-pattern."
-            + (f" Perhaps {option} is right." if (option := suggest_option(cohort.cases)) else "")
+            + (f" Perhaps {option} is right." if (option := _suggest_option(cohort.cases)) else "")
         )
-    if stand_ins := [
-        case.patient
-        for case in cohort.cases
-        if case.patient.strip("0") and is_placeholder(case.patient)
-    ]:
+    names = (case.patient for case in cohort.cases)
+    if placeholders := [name for name in names if name.strip("0") and is_placeholder(name)]:
         yield (
-            f"The patient is a stand-in such as {stand_ins[0]!r} for "
-            f"{count(len(stand_ins), 'scan')}. To be safe, scans with the same stand-in count as "
-            "one patient."
+            f"Found {count(len(placeholders), 'scan')} whose patient id is a placeholder such as "
+            f"{placeholders[0]!r}. To be safe, scans with the same one count as one patient."
         )
     yield from cohort.patients.notes
     ids: defaultdict[int, dict[str, None]] = defaultdict(dict)
@@ -76,6 +78,15 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
             f"Other evidence shows {count(len(joined), 'patient')} under several ids, such as "
             f"{in_a_list(joined[0], 3)}. Their scans stay in one fold."
         )
+
+
+def _suggest_option(cases: Sequence[Case]) -> str:
+    """Return an option that may identify the patients, such as `--patient-column Wer`, if any."""
+    options = {f"--patient-column {h!r}": [c.columns[h] for c in cases] for h in cases[0].columns}
+    stems = (re.search(NAME_STEM, case.posix_path) for case in cases)
+    options[f"--patient-pattern '{NAME_STEM}'"] = [stem[1] if stem else "" for stem in stems]
+    labels = [case.target.label for case in cases]
+    return next((key for key, values in options.items() if may_be_people(values, labels)), "")
 
 
 def _about_copies(cohort: Cohort) -> Iterator[str]:
@@ -93,27 +104,27 @@ def _about_copies(cohort: Cohort) -> Iterator[str]:
         )
     if len(cohort.leaked):
         yield (
-            f"Left out of the test figure for having a copy or a patient in training: "
-            f"{count(len(cohort.leaked), 'test image')}, {_such_as(cohort, cohort.leaked)}."
+            f"The test score leaves out {count(len(cohort.leaked), 'image')} with a copy or the "
+            f"same patient in the training set, {_such_as(cohort, cohort.leaked)}."
         )
 
 
 def _about_masks(cohort: Cohort) -> Iterator[str]:
     labels = {row: each.marks.labels for row, each in enumerate(cohort.profiles) if each.marks}
     merged = dict.fromkeys(label for each in labels.values() for label in each or ())
-    # One mask's 1 and another's 255 both just mean "marked".
+    # The values 1 and 255 both mean "marked", so merging them needs no warning.
     if len(merged) > 1 and merged.keys() != {"1", "255"}:
         names = sorted(merged, key=lambda name: (not name.isdigit(), name.zfill(9)))
         rows = sorted(labels, key=lambda row: -len(labels[row] or ()))[:1]
         yield (
-            f"The masks' values or segments {in_a_list(names, MOST_NAMED)} were merged: each "
+            f"The masks' values or segments {in_a_list(names, MAX_LISTED)} were merged: each "
             f"marks a lesion, in scans {_such_as(cohort, rows)}. If some mark other things, "
-            "remove them from the masks. Of named segments, FILE#NAME takes just one."
+            "remove them from the masks. To use one named segment, write FILE#NAME."
         )
     if blurred := [row for row, each in labels.items() if each is None]:
         yield (
             f"Found {count(len(blurred), 'blurred or compressed mask')}, for scans "
-            f"{_such_as(cohort, blurred)}. Each lesion was cut at half of its own peak."
+            f"{_such_as(cohort, blurred)}. Each lesion was thresholded at half of its own peak."
         )
 
 
@@ -121,13 +132,13 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
     for reason, paths in sides_in_doubt(cohort).items():
         yield (
             f"Left and right are in doubt in {count(len(paths), 'file')} with {reason}: "
-            f"{in_a_list(paths, MOST_NAMED)}. Check them in a viewer, or convert them again."
+            f"{in_a_list(paths, MAX_LISTED)}. Check them in a viewer, or convert them again."
         )
+    is_close = partial(math.isclose, rel_tol=SPACING_TOLERANCE)
     if overruled := [
         row
         for row, (case, profile) in enumerate(zip(cohort.cases, cohort.profiles, strict=True))
-        if case.pixel_mm
-        and not any(math.isclose(case.pixel_mm, mm, rel_tol=0.02) for mm in profile.spacing or ())
+        if case.pixel_mm and not any(is_close(case.pixel_mm, mm) for mm in profile.spacing or ())
     ]:
         yield (
             f"The column pixel_mm was not used for {count(len(overruled), 'scan')} whose file "
@@ -141,28 +152,25 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
 
 def _about_other_files(cohort: Cohort) -> Iterator[str]:
     advice = {
-        LOOSE: "Move them into one",
-        MASKS: "To train a lesion finder on them, list them in a sheet",
+        OUTSIDE_CLASSES: "Move them into one",
+        MASKS_IN_CLASSES: "To train a lesion finder on them, list them in a sheet",
         ARCHIVES: "Unpack any that hold scans",
         UNKNOWN_FILES: "Convert any that are scans",
     }
     for kind, remedy in advice.items():
         if files := cohort.listed.passed_over.get(kind):
-            names = in_a_list([file.name for file in files], MOST_NAMED)
+            names = in_a_list([file.name for file in files], MAX_LISTED)
             yield f"Left out as {kind}: {names}. {remedy}."
 
 
-def _too_few(cohort: Cohort, folds: int) -> Iterator[str]:
+def _about_small_classes(cohort: Cohort, folds: int) -> Iterator[str]:
     unit, people = "patient" if cohort.patients.origin else "image", defaultdict(set)
     for case, person in zip(cohort.cases, cohort.patients.people.tolist(), strict=True):
         people[case.target.label].add(person)
     common = [label for label in people if len(people[label]) >= folds]
     for label in (label for label in people if label not in common):
         subject = f"The class {label!r}" if label else "The cohort"
-        guesses = (
-            f" Is it {name!r}, misspelt?" for name in get_close_matches(label, common, 1, 0.8)
-        )
-        yield (
-            f"{subject} has only {count(len(people[label]), unit)}, too few for {folds} "
-            f"folds.{''.join(guesses)}"
-        )
+        size = count(len(people[label]), unit)
+        similar = get_close_matches(label, common, 1, TYPO_SIMILARITY)
+        hint = f" Is it {similar[0]!r}, misspelt?" if similar else ""
+        yield f"{subject} has only {size}, too few for {folds} folds.{hint}"

@@ -1,4 +1,4 @@
-"""The few kilobytes that are kept of each scan after it has been read once."""
+"""Summarise each scan in a few kilobytes, so that the audit reads it only once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from scipy.ndimage import find_objects
 from xxhash import xxh3_128
 
 from noctule.cohort.case import Case
-from noctule.cohort.copies.signatures import Miniature, in_grey_levels, shrink
+from noctule.cohort.copies.signatures import Miniature, shrink, to_grey_levels
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.masks.reading import Mask, read_mask
@@ -17,14 +17,18 @@ from noctule.scans.readers.pictures import border_of
 from noctule.scans.reading import UnreadableError, read_source
 from noctule.scans.scan import MOST_VOXELS, MOST_VOXELS_SEARCHED, Request, Scan
 
-THUMBNAIL = 64
+THUMBNAIL = 64  # pixels a side; the hashes in stored models depend on it
+SLAB_MARGIN = 0.45  # share of the slices dropped at each end, which leaves the central tenth
+BLANK_LEVEL = 255 / 32  # darker pixels count as background
+BLANK_SHARE = 0.01  # an image with less foreground is blank, even if it has a few bright pixels
+SURROUND = 2  # voxels around a lesion's box; a lesion is compared only with nearby tissue
 
 
 @dataclass(frozen=True)
 class Marks:
-    """A mask's digest and, for each lesion, its widest span in mm and whether it is dark.
+    """A summary of a mask: its hash, each lesion's widest span in mm, and whether each is dark.
 
-    `labels` and `sides` are those of `Mask`.
+    `labels` and `sides` are copied from `Mask`.
     """
 
     digest: str
@@ -36,15 +40,15 @@ class Marks:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """What the audit needs of a scan.
+    """The facts about a scan that the audit needs.
 
     Attributes:
-        digest: equal for scans with equal values, however they are stored.
-        thumbnail: uint8 (64, 64) over the full range; a volume's central slab.
-        miniature: the same picture, for finding copies.
-        sides: why left and right are in doubt, if they are.
+        digest: a hash of the pixel values, which does not depend on how they are stored.
+        thumbnail: the image, or a volume's central slab, as uint8 (64, 64) over the full range.
+        miniature: the same image, prepared for finding copies.
+        sides: why left and right are uncertain, if they are.
         border: the mean and spread of the outermost pixels, in the file's own values.
-        blank: next to nothing is in the picture.
+        blank: whether the image is almost empty.
     """
 
     digest: str
@@ -61,10 +65,10 @@ class Profile:
 
 
 def profile_case(case: Case) -> Profile | UnreadableError:
-    """Read a case's scan and mask. Failure is returned, so that all can be listed at once."""
-    most = MOST_VOXELS_SEARCHED if case.target.mask and not case.target.label else MOST_VOXELS
+    """Read a case's scan and mask. An error is returned, so that all can be listed together."""
+    max_voxels = MOST_VOXELS_SEARCHED if case.target.mask and not case.target.label else MOST_VOXELS
     try:
-        scan = read_source(case.source, Request(most)).with_pixel_size(case.pixel_mm)
+        scan = read_source(case.source, Request(max_voxels)).with_pixel_size(case.pixel_mm)
         mask = read_mask(case.target.mask, scan) if case.target.mask else None
     except UnreadableError as error:
         return error
@@ -72,11 +76,11 @@ def profile_case(case: Case) -> Profile | UnreadableError:
     digest = xxh3_128(repr(values.shape).encode())
     for plane in values:
         digest.update(np.ascontiguousarray(plane).data)
-    margin = int(0.45 * len(values))
+    margin = int(SLAB_MARGIN * len(values))
     central = values[margin : len(values) - margin]
     picture = central[0] if len(central) == 1 else central.mean(axis=0)
     small = shrink(picture, THUMBNAIL)
-    levels = in_grey_levels(small)
+    levels = to_grey_levels(small)
     edge = border_of(small)
     level = float(edge.sum()) / edge.size
     return Profile(
@@ -89,22 +93,20 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         Miniature.of(picture),
         doubt_about_sides(scan),
         border=(level, float(abs(edge - level).sum()) / edge.size),
-        blank=bool((levels > 255 / 32).mean() < 0.01),
-        marks=None if mask is None else _marks(mask, scan),
+        blank=bool((levels > BLANK_LEVEL).mean() < BLANK_SHARE),
+        marks=None if mask is None else _summarise_mask(mask, scan),
     )
 
 
-def _marks(mask: Mask, scan: Scan) -> Marks:
+def _summarise_mask(mask: Mask, scan: Scan) -> Marks:
     pixels, spacing = scan.pixels, scan.spacing
     numbers, spans, dark = number_lesions(mask.inside)[0], [], []
     for number, box in enumerate(find_objects(numbers), 1):
-        spans.append(
-            float(np.max(np.multiply([side.stop - side.start for side in box], spacing or 1)))
-        )
-        around = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in box)
+        extent = np.multiply([side.stop - side.start for side in box], spacing or 1)
+        spans.append(float(np.max(extent)))
+        around = tuple(slice(max(0, side.start - SURROUND), side.stop + SURROUND) for side in box)
         values, near = pixels[around], numbers[around]
-        dark.append(
-            bool(not near.all() and values[near == number].mean() < values[near == 0].mean())
-        )
+        inside, outside = values[near == number], values[near == 0]
+        dark.append(bool(outside.size and inside.mean() < outside.mean()))
     digest = xxh3_128(np.packbits(mask.inside).data).hexdigest()
     return Marks(digest, tuple(spans), tuple(dark), mask.labels, mask.sides)

@@ -1,28 +1,51 @@
-"""A label sheet to cases."""
+"""Read a label sheet: find its header and columns, and turn its rows into cases."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key
-from noctule.cohort.headings import find_columns, has_path_heading
 from noctule.cohort.locating import locate
 from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table
-from noctule.foundation.errors import InputError, listing
+from noctule.foundation.errors import InputError, listing, unknown
 from noctule.options import Layout
 from noctule.scans.source import Source, split_name
 
-TITLE_ROWS = 50
+HEADER_SEARCH_ROWS = 50  # titles and notes may come before the header
 NOT_GIVEN = ("", "na", "nan", "none", "null")
 ERROR_CELLS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
+# For each role of a column, the patterns of its heading, from most to least reliable.
+SYNONYMS = {
+    "path": (
+        "path",
+        "(file|image|img|scan|relative|dicom|nifti)(file)?path",
+        "(image|img|scan|dicom)?file(name)?|fname",
+        "(image|img|scan)(name|id|index)?|folder|volume",
+    ),
+    "label": (
+        "label",
+        "labels|class(name|label)?|diagnosis|dx|category|target|finding(labels)?|groundtruth",
+    ),
+    "mask": ("mask", "(mask|seg|segmentation|lesionmask)(path|file|filename)?"),
+    "patient": (
+        "patientid",
+        "patient",
+        "(patient|subject|participant|person|subj)(id|no|nr|num|number|code)?|pid|mrn"
+        "|(pat|sub|pt)(id|no|nr|num|number|code)",
+        "case(id|no|number)?",
+        "pat|sub|pt",
+    ),
+    "split": ("split", "(data|traintest)split|partition"),
+    "pixel_mm": ("pixelmm", "pixel(size|spacing)(mm)?"),
+}
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table below its header, the column index of each role, and its `Table`'s note."""
+    """A label sheet: its header, its data rows, each role's column, and any encoding warning."""
 
     path: Path
     header: list[str]
@@ -32,23 +55,23 @@ class Sheet:
 
     @property
     def is_labelled(self) -> bool:
-        """Whether it has labels or masks."""
+        """Return whether the sheet has a column of labels or masks."""
         return "label" in self.columns or "mask" in self.columns
 
     def heading(self, role: str) -> str:
-        """The heading that was taken for a role; empty if none was."""
+        """Return the heading of the column that has this role, or "" if there is none."""
         return self.header[self.columns[role]] if role in self.columns else ""
 
     def summary(self) -> str:
-        """Its name, and the heading that was taken for each role."""
+        """Return the file name and the heading that is used for each role."""
         roles = (f"{role}: {self.heading(role)!r}" for role in self.columns)
         return f"{self.path.name} ({', '.join(roles)})"
 
 
 def open_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet | None:
-    """The table in a file, or None if no row of it names a column of paths."""
+    """Read a sheet, or return None if it has no header with a column of paths."""
     table = open_table(path, layout.encoding)
-    found = (_below_header(path, rows, layout, labelled) for rows in table.readings)
+    found = (_parse_sheet(path, rows, layout, labelled) for rows in table.candidates)
     sheets = [replace(sheet, note=table.note) for sheet in found if sheet]
     with_labels = [sheet for sheet in sheets if sheet.is_labelled]
     if len(with_labels) > 1:
@@ -59,24 +82,58 @@ def open_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet | 
     return next(iter(with_labels or sheets), None)
 
 
-def _below_header(path: Path, rows: Iterator[Row], layout: Layout, labelled: bool) -> Sheet | None:
-    top = list(islice(rows, TITLE_ROWS))
+def _parse_sheet(path: Path, rows: Iterator[Row], layout: Layout, labelled: bool) -> Sheet | None:
+    top = list(islice(rows, HEADER_SEARCH_ROWS))
     for start, (_, header) in enumerate(top, 1):
-        # A lone word above a wider table is its title.
+        # A single cell above a wider table is a title, not a header.
         is_title = sum(map(bool, header)) == 1 and any(any(cells[1:]) for _, cells in top[start:])
-        if has_path_heading(header, layout) and not is_title:
-            columns = find_columns(header, layout, path, labelled=labelled)
-            body = [row for row in (*top[start:], *rows) if _holds_data(row[1], header)]
+        if any(_matching(header, p) for p in _heading_patterns("path", layout)) and not is_title:
+            columns = _find_columns(header, layout, path, labelled=labelled)
+            body = [row for row in (*top[start:], *rows) if _is_data_row(row[1], header)]
             return Sheet(path, header, body, columns)
     return None
 
 
+def _find_columns(
+    header: Sequence[str], layout: Layout, sheet: Path, *, labelled: bool
+) -> dict[str, int]:
+    """Return the column index of each role. Ambiguous labels are an error only if `labelled`."""
+    columns: dict[str, int] = {}
+    # Columns named by the user come first, so that no other role claims them.
+    for role in sorted(SYNONYMS, key=lambda role: not layout.heading(role)):
+        free = ["" if index in columns.values() else name for index, name in enumerate(header)]
+        found = next(
+            filter(None, (_matching(free, p) for p in _heading_patterns(role, layout))), []
+        )
+        # Several patient columns do not conflict, because all of them are used.
+        if len(found) > 1 and role != "patient" and (labelled or role != "label"):
+            names = " and ".join(repr(header[index]) for index in found)
+            raise InputError(
+                f"{sheet}: columns {names} could each hold the {role}. "
+                f"Rename one, or choose with --{role}-column."
+            )
+        if found:
+            columns[role] = found[0]
+        elif wanted := layout.heading(role):
+            raise unknown(f"column in {sheet} named", str(wanted), filter(None, header))
+    return columns
+
+
+def _heading_patterns(role: str, layout: Layout) -> Sequence[str]:
+    named = layout.heading(role)
+    return [re.escape(heading_key(str(named)))] if named else SYNONYMS[role]
+
+
+def _matching(cells: Sequence[str], pattern: str) -> list[int]:
+    return [index for index, cell in enumerate(cells) if re.fullmatch(pattern, heading_key(cell))]
+
+
 def require_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet:
-    """As `open_sheet`, with an error that shows what the file starts with."""
+    """Read a sheet, or raise an InputError that shows how the file starts."""
     if sheet := open_sheet(path, layout, labelled=labelled):
         return sheet
     table = open_table(path, layout.encoding)
-    first = next((cells for rows in table.readings for _, cells in rows if any(cells)), [])
+    first = next((cells for rows in table.candidates for _, cells in rows if any(cells)), [])
     found = f"It starts with: {', '.join(first)[:200]}" if first else "It is empty"
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         found += " (hidden worksheets are ignored)"
@@ -88,7 +145,7 @@ def require_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet
 
 
 def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
-    """One case for each row. Without `labelled`, only paths and patients are required."""
+    """Return a case for each row. If `labelled` is false, only the paths must be filled in."""
     if labelled and not sheet.is_labelled:
         raise InputError(
             f"{sheet.path} has no column 'label' or 'mask'. Its columns are: "
@@ -99,21 +156,20 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     rows = [cells + [""] * (len(sheet.header) - len(cells)) for _, cells in sheet.rows]
     wanted = sheet.columns.keys() if labelled else sheet.columns.keys() - {"label", "split"}
     table = {role: [cells[sheet.columns[role]] for cells in rows] for role in wanted}
-    # An optional column that is empty throughout is as good as absent.
+    # An optional column that is completely empty is treated as absent.
     required = ("path", "mask" if any(table.get("mask", ())) or "label" not in table else "label")
     table = {role: cells for role, cells in table.items() if any(cells) or role in required}
-    if faults := list(_faults(sheet, table, labelled)):
-        raise listing(f"{sheet.path} has cells that must be fixed:", faults)
+    if errors := list(_cell_errors(sheet, table, labelled)):
+        raise listing(f"{sheet.path} has cells that must be fixed:", errors)
     files = locate(table["path"], sheet.path.parent)
     masks = locate(table["mask"], sheet.path.parent) if "mask" in table else [None] * len(rows)
     others = [i for i, name in enumerate(sheet.header) if name and i != sheet.columns["path"]]
     others = [i for i in others if i not in (sheet.columns.get("label"), sheet.columns.get("mask"))]
-    if twice := [
-        text for text, file, mask in zip(table["path"], files, masks, strict=True) if file == mask
-    ]:
+    paths = zip(table["path"], files, masks, strict=True)
+    if same_file := [text for text, file, mask in paths if file == mask]:
         raise listing(
-            f"{sheet.path}: these scans' masks lead to the scan's own file. Correct their paths:",
-            twice,
+            f"{sheet.path}: each of these masks is the scan's own file. Correct the mask paths:",
+            same_file,
         )
     splits = _splits(table, [[cells[index] for cells in rows] for index in others])
     blank = [""] * len(rows)
@@ -133,14 +189,14 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
 
 
 def _folders(written: str, file: Path) -> tuple[str, ...]:
-    """The folders in a path as it was written. A DICOM series' own folder is one of them."""
+    """Return the folders in a path as it was written, including a DICOM series' own folder."""
     *folders, last = re.split(r"[/\\]+", written.strip("\"'").rstrip("/\\"))
     whole, name = split_name(file)
     return (*folders, last.removesuffix(f"#{name}")) if whole.is_dir() else tuple(folders)
 
 
 def _splits(table: Mapping[str, list[str]], others: list[list[str]]) -> list[Split]:
-    """From the split column, else from any column or folder that only reads train and test."""
+    """Read the splits from their column, or from any column or folders with only split names."""
     if "split" in table:
         return [SPLIT_NAMES[heading_key(cell)] for cell in table["split"]]
     folders = (re.findall(r"(?:^|[/\\])(\w+)(?=[/\\])", path.lower()) for path in table["path"])
@@ -152,12 +208,12 @@ def _splits(table: Mapping[str, list[str]], others: list[list[str]]) -> list[Spl
     return ["train"] * len(by_folder)
 
 
-def _holds_data(cells: list[str], header: list[str]) -> bool:
+def _is_data_row(cells: list[str], header: list[str]) -> bool:
     is_comment = bool(cells) and cells[0].startswith("# ")
     return any(cells) and cells != header and not is_comment
 
 
-def _faults(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Iterator[str]:
+def _cell_errors(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Iterator[str]:
     for row, (line, cells) in enumerate(sheet.rows):
         if any(cells[len(sheet.header) :]):
             yield (
@@ -169,7 +225,7 @@ def _faults(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -> Ite
             cell, place = table[role][row], f"row {line}, {sheet.heading(role)}"
             if role == "pixel_mm":
                 if heading_key(cell) not in NOT_GIVEN and _millimetres(cell) is None:
-                    yield f"{place}: {cell!r} is no size. Give millimetres, such as 0.5"
+                    yield f"{place}: {cell!r} is not a pixel size. Give it in mm, such as 0.5"
             elif not cell or cell in ERROR_CELLS:
                 if labelled or role == "path":
                     yield f"{place}: the cell is {cell or 'blank'}. Fill it in or remove the row"

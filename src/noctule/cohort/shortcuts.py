@@ -1,4 +1,4 @@
-"""Whether a label can be told, on held-out patients, from things that are not anatomy."""
+"""Find shortcuts: cues other than anatomy that predict the label of held-out patients."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,20 @@ from noctule.cohort.patients.columns import is_identifier
 from noctule.foundation.types import Array
 from noctule.scans.scan import IDENTIFYING_TAGS
 
-STRONG = 0.5  # share of the class found, less the share of the others mistaken for it
-SURE = 3.5  # standard errors, counted in patients; high because many cues and classes are tried
-FEW_PATIENTS = 5  # values seen in fewer patients are pooled as "unusual"
+MIN_YOUDEN = 0.5  # sensitivity minus false positive rate; weaker cues are not worth a warning
+MIN_Z = 3.5  # standard errors, counted in patients; high because many cues and classes are tried
+FEW_PATIENTS = 5  # values seen in fewer patients are pooled, since each alone says too little
+BINS = 4  # for a numeric cue; few, so that each bin contains several patients
+COMMON_ONE_IN = 20  # a value this frequent is a category of its own, so that no bin hides it
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """A cue that gives a class away.
+    """A cue that predicts a class.
 
     Attributes:
-        found: the share of the class's images that the cue alone finds.
-        mistaken: the share of the other images that it takes for that class.
+        found: the share of the class's images that the cue alone finds (sensitivity).
+        mistaken: the share of the other images that it assigns to the class (false positive rate).
     """
 
     cue: str
@@ -33,20 +35,18 @@ class Shortcut:
 
 
 def find_shortcuts(cohort: Cohort) -> list[Shortcut]:
-    """For each telling cue, the class that it gives away best; the strongest first."""
+    """Return each predictive cue with the class that it predicts best, the strongest first."""
     if len(cohort.classes) < 2:
         return []
-    shortcuts = []
+    shortcuts, members = [], [cohort.labels == k for k in range(len(cohort.classes))]
     for cue, values in _cues(cohort):
-        codes = _pool_unusual(values, cohort.groups)
+        codes = _pool_rare(values, cohort.groups)
         if codes.min() == codes.max():
             continue
-        tried = [
-            _tell(codes, cohort.labels == k, cohort.groups) for k in range(len(cohort.classes))
-        ]
-        best = max(range(len(tried)), key=lambda k: tried[k][0] - tried[k][1])
-        (found, mistaken), label = tried[best], cohort.classes[best]
-        if found - mistaken >= STRONG:
+        rates = [_held_out_rates(codes, rows, cohort.groups) for rows in members]
+        best = max(range(len(rates)), key=lambda k: rates[k][0] - rates[k][1])
+        (found, mistaken), label = rates[best], cohort.classes[best]
+        if found - mistaken >= MIN_YOUDEN:
             explanation = (
                 f"{cue[0].upper()}{cue[1:]} alone finds {found:.0%} of the {label!r} images of "
                 f"held-out patients and mistakes {mistaken:.0%} of the others for them, so a "
@@ -57,12 +57,12 @@ def find_shortcuts(cohort: Cohort) -> list[Shortcut]:
 
 
 def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
-    """Each cue's name, and its value for each case as one of a few categories."""
+    """Yield each cue's name and its value for each case, as one of a few categories."""
     profiles = cohort.profiles
     shapes = [profile.shape for profile in profiles]
     yield "image size (width and height)", _categories(shapes, np.prod([s[:2] for s in shapes], 1))
     yield "pixel spacing", [p.spacing and tuple(round(mm, 2) for mm in p.spacing) for p in profiles]
-    measures = [_bins(values, 4) for values in np.array([p.border for p in profiles]).T]
+    measures = [_quantile_bins(values) for values in np.array([p.border for p in profiles]).T]
     yield "the look of the border pixels", list(zip(*measures, strict=True))
     for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*IDENTIFYING_TAGS}):
         name = f"the DICOM tag {tag}" if tag[0].isupper() else f"the files' {tag}"
@@ -81,34 +81,35 @@ def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
 
 
 def _categories(values: Sequence[object], amounts: Array) -> Sequence[object]:
-    """Common values as they are, and the rest by the range that their amount falls in."""
+    """Keep each common value as a category, and bin the other values by their amount."""
     _, codes, counts = np.unique([str(v) for v in values], return_inverse=True, return_counts=True)
-    common = counts[codes] >= max(FEW_PATIENTS, len(values) / 20)
-    return list(np.where(common, codes + 4, _bins(amounts, 4)))
+    common = counts[codes] >= max(FEW_PATIENTS, len(values) / COMMON_ONE_IN)
+    return list(np.where(common, codes + BINS, _quantile_bins(amounts)))
 
 
-def _bins(amounts: Array, count: int) -> Array:
+def _quantile_bins(amounts: Array) -> Array:
     ranks = np.searchsorted(np.sort(amounts), amounts)
-    return ranks * count // len(amounts)
+    return ranks * BINS // len(amounts)
 
 
-def _pool_unusual(values: Sequence[object], groups: Array) -> Array:
+def _pool_rare(values: Sequence[object], groups: Array) -> Array:
     numbers: dict[object, int] = {}
     codes = np.array([numbers.setdefault(value, len(numbers) + 1) for value in values])
     patients = np.bincount(np.unique(codes * len(codes) + groups) // len(codes))
     return np.where(patients[codes] < min(FEW_PATIENTS, (groups.max() + 1) // 4), 0, codes)
 
 
-def _tell(codes: Array, member: Array, groups: Array) -> tuple[float, float]:
-    """Leave one patient out: call a scan a member if its value is commoner among members."""
+def _held_out_rates(codes: Array, member: Array, groups: Array) -> tuple[float, float]:
+    """Return the sensitivity and false positive rate of a cue, or zeros if it may be chance."""
     own_cell = np.unique(codes * len(codes) + groups, return_inverse=True)[1]
 
     def share_elsewhere(rows: Array) -> Array:
         alike = np.bincount(codes, rows)[codes] - np.bincount(own_cell, rows)[own_cell]
         return np.asarray(alike / np.maximum(rows.sum() - np.bincount(groups, rows)[groups], 1))
 
-    called = share_elsewhere(member) > share_elsewhere(~member)
-    found, mistaken = called[member].mean(), called[~member].mean()
+    # Predict the class if, among the other patients, the value is more common inside it.
+    predicted = share_elsewhere(member) > share_elsewhere(~member)
+    found, mistaken = predicted[member].mean(), predicted[~member].mean()
     patients = np.array([len(np.unique(groups[rows])) for rows in (member, ~member)])
-    error = np.sqrt(called.mean() * (1 - called.mean()) * (1 / patients).sum())
-    return (float(found), float(mistaken)) if found - mistaken > SURE * error else (0.0, 0.0)
+    error = np.sqrt(predicted.mean() * (1 - predicted.mean()) * (1 / patients).sum())
+    return (float(found), float(mistaken)) if found - mistaken > MIN_Z * error else (0.0, 0.0)

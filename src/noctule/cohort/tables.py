@@ -1,4 +1,4 @@
-"""CSV, TSV and workbook files to rows of text."""
+"""Read CSV, TSV and workbook files as rows of text."""
 
 import csv
 import io
@@ -12,13 +12,13 @@ from noctule.foundation.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
-MOST_BYTES = 200_000_000
-MOST_ROWS = 500_000
-MOST_CELLS = 20_000_000
+# These limits keep a wrong or damaged file from using up the memory.
+MAX_BYTES = 200_000_000
+MAX_ROWS = 500_000
+MAX_CELLS = 20_000_000
 INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\0\x1a\u200b\u200e\u202a\u202c\ufeff]")
 
-Row = tuple[int, list[str]]
-"""A row's number as an editor shows it, and its cells."""
+Row = tuple[int, list[str]]  # the row number that an editor shows, and the cells
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,17 @@ class Table:
     """A file's content.
 
     Attributes:
-        readings: each way to read it as rows: one per visible worksheet, or one per separator.
-        note: a sentence on the encoding, if that had to be guessed and is not Unicode.
+        candidates: the rows of each visible worksheet, or the rows for each possible separator.
+        note: a warning if the encoding had to be guessed and is not Unicode.
     """
 
-    readings: Iterator[Iterator[Row]]
+    candidates: Iterator[Iterator[Row]]
     note: str = ""
 
 
 def open_table(path: Path, encoding: str | None = None) -> Table:
-    """Open a workbook, or a text file in this encoding or the detected one."""
-    _require_within(path, path.stat().st_size, MOST_BYTES, "bytes")
+    """Open a workbook or a text file. The encoding is detected unless it is given."""
+    _require_within(path, path.stat().st_size, MAX_BYTES, "bytes")
     content, note = path.read_bytes(), ""
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         return Table(_worksheets(path, content))
@@ -70,22 +70,22 @@ def open_table(path: Path, encoding: str | None = None) -> Table:
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     line, widest = 1, 0
-    _require_within(path, text.count(separator), MOST_CELLS, "cells")
+    _require_within(path, text.count(separator), MAX_CELLS, "cells")
     try:
         for cells in reader:
-            _require_within(path, line, MOST_ROWS, "rows")
-            widest = max(widest, len(cells))  # short rows are filled up to the header's width
-            _require_within(path, line * widest, MOST_CELLS, "cells")
-            if any(_swallows_rows(cell, separator, len(cells)) for cell in cells):
+            _require_within(path, line, MAX_ROWS, "rows")
+            widest = max(widest, len(cells))  # short rows are padded to the header's width
+            _require_within(path, line * widest, MAX_CELLS, "cells")
+            if any(_contains_rows(cell, separator, len(cells)) for cell in cells):
                 raise csv.Error("a quotation mark is not closed")
-            yield line, [_tidy(cell) for cell in cells]
+            yield line, [_clean_cell(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, row {line}: {error}. Check its quotation marks.") from None
 
 
-def _swallows_rows(cell: str, separator: str, width: int) -> bool:
-    """Whether a cell holds what look like whole rows, rather than a note of several lines."""
+def _contains_rows(cell: str, separator: str, width: int) -> bool:
+    """Return whether a cell seems to contain whole rows, rather than a note of several lines."""
     lines = cell.splitlines()[1:]
     return width > 1 and any(
         line.count(separator) >= width - 1 and "." in line.partition(separator)[0].rstrip(".")
@@ -99,15 +99,15 @@ def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Row]]:
     try:
         if content.startswith(b"PK"):
             unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).filelist)
-            _require_within(path, unpacked, MOST_BYTES, "bytes when unpacked")
+            _require_within(path, unpacked, MAX_BYTES, "bytes when unpacked")
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for each in workbook.sheets_metadata:
             if each.visible != SheetVisibleEnum.Visible:
                 continue
             sheet = workbook.get_sheet_by_name(each.name, load_merged_cells=False)
             rows, columns = (index + 1 for index in sheet.end or (0, 0))
-            _require_within(path, rows, MOST_ROWS, "rows")
-            _require_within(path, rows * columns, MOST_CELLS, "cells")
+            _require_within(path, rows, MAX_ROWS, "rows")
+            _require_within(path, rows * columns, MAX_CELLS, "cells")
             cells = sheet.to_python(skip_empty_area=False)
             yield ((line, list(map(_as_text, row))) for line, row in enumerate(cells, 1))
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -118,11 +118,13 @@ def _worksheets(path: Path, content: bytes) -> Iterator[Iterator[Row]]:
 
 def _as_text(cell: object) -> str:
     # A workbook stores patient 12 as 12.0.
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else _tidy(str(cell))
+    return (
+        str(int(cell)) if isinstance(cell, float) and cell.is_integer() else _clean_cell(str(cell))
+    )
 
 
-def _tidy(cell: str) -> str:
-    """Without outer spaces, and without what cannot be seen: marks, padding and colour codes."""
+def _clean_cell(cell: str) -> str:
+    """Remove outer spaces and invisible characters: Unicode marks, padding and colour codes."""
     return INVISIBLE.sub("", cell).strip()
 
 

@@ -1,5 +1,5 @@
-"""Finding copies of a picture, also turned, mirrored, cropped, padded, zoomed or re-toned.
+"""Find copies of an image, even if rotated, mirrored, cropped, padded, zoomed or changed in tone.
 
-Landmarks propose a pair and align it. Its fine detail then decides, since different people share
-their coarse anatomy but not their detail.
+Landmarks select and align the candidate pairs. Fine detail then decides whether a pair is a copy,
+because different people share their coarse anatomy but not their detail.
 """

@@ -1,4 +1,4 @@
-"""How a model recognises its training scans and patients without keeping names or pictures."""
+"""Let a model recognise its training scans and patients without storing names or images."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -14,46 +14,47 @@ from noctule.cohort.patients.clues import is_placeholder
 from noctule.cohort.profiles import THUMBNAIL, Profile
 from noctule.foundation.types import Array
 
-FREQUENCIES = np.arange(3, 23)
+FREQUENCIES = np.arange(3, 23)  # of the DCT; lower ones are shared anatomy, higher ones noise
 BASIS = np.cos(np.pi * np.outer(FREQUENCIES, np.arange(THUMBNAIL) + 0.5) / THUMBNAIL)
-AGREEMENT = 0.9  # share of equal bits: real copies reach 0.98, different patients under 0.86
+MIN_AGREEMENT = 0.9  # share of equal bits: real copies reach 0.98, different patients under 0.86
+CHUNK = 512  # images compared at a time, to limit the memory
 
 
 def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:
-    """Hashes of these rows' pictures and of their patients' ids, in no telling order."""
+    """Return hashes of these rows' images and patient ids, in an order that reveals nothing."""
     profiles = sorted((cohort.profiles[row] for row in rows), key=lambda profile: profile.digest)
     salt = hashlib.sha256("".join(profile.digest for profile in profiles).encode()).digest()
-    pictured = [profile for profile in profiles if not profile.blank]
-    signatures = [profile.miniature.signature for profile in pictured or profiles[:1]]
+    non_blank = [profile for profile in profiles if not profile.blank]
+    signatures = [profile.miniature.signature for profile in non_blank or profiles[:1]]
     return {
         "salt": np.frombuffer(salt, np.uint8).copy(),
         "patients": np.unique(_hash({i for row in rows for i in cohort.patients.ids[row]}, salt)),
-        "pictures": np.packbits(_signs(pictured) > 0, axis=1),
+        "pictures": np.packbits(_dct_signs(non_blank) > 0, axis=1),
         "landmark_counts": np.array([len(each.landmarks.codes) for each in signatures]),
         "landmark_codes": np.concatenate([s.landmarks.codes for s in signatures]).view(np.int64),
         "landmark_frames": np.concatenate([each.landmarks.frames for each in signatures]),
-        "bends": np.reshape([each.bends for each in signatures], (-1, PROBES.shape[1])),
+        "bends": np.reshape([each.curvatures for each in signatures], (-1, PROBES.shape[1])),
     }
 
 
 def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
-    """Marks the cases whose picture or a copy was seen, and those whose patient's id was."""
-    pictured = _unmoved_copies(seen["pictures"], cohort)
+    """Return two boolean masks: the cases whose image, and whose patient id, the model has seen."""
+    image_seen = _match_image_hashes(seen["pictures"], cohort)
     if finds_moved_copies(seen):
-        pictured |= find_known(_signatures(seen), [each.miniature for each in cohort.profiles])
+        image_seen |= find_known(_signatures(seen), [each.miniature for each in cohort.profiles])
     known, salt = set(seen["patients"].tolist()), seen["salt"].tobytes()
-    # Scans of a single person have an id that the cohort itself could make nothing of.
+    # An id that all scans share was ignored when the cohort was loaded, but may match here.
     tagged = (profile.tags.get("PatientID", "") for profile in cohort.profiles)
     ids = (
         own if own or is_placeholder(tag) else {tag}
         for own, tag in zip(cohort.patients.ids, tagged, strict=True)
     )
-    named = np.array([not known.isdisjoint(_hash(each, salt).tolist()) for each in ids])
-    return pictured & [not profile.blank for profile in cohort.profiles], named
+    id_seen = np.array([not known.isdisjoint(_hash(each, salt).tolist()) for each in ids])
+    return image_seen & [not profile.blank for profile in cohort.profiles], id_seen
 
 
 def finds_moved_copies(seen: Mapping[str, Array]) -> bool:
-    """Whether the model has landmarks. One of format 1 has only a hash of each whole picture."""
+    """Return whether the model has landmarks. Format 1 models only have whole-image hashes."""
     return "bends" in seen
 
 
@@ -64,21 +65,21 @@ def _signatures(seen: Mapping[str, Array]) -> list[Signature]:
     return list(map(Signature, map(Landmarks, codes, frames), seen["bends"]))
 
 
-def _unmoved_copies(hashes: Array, cohort: Cohort) -> Array:
-    """By the hash of the whole picture, which also serves one too plain to have landmarks."""
+def _match_image_hashes(hashes: Array, cohort: Cohort) -> Array:
+    """Find copies by the whole-image hash, which also works for images without landmarks."""
     known = 2 * np.unpackbits(hashes, axis=1).astype(np.float32) - 1
     # Mirroring a picture negates its odd frequencies.
     odd, even = (-1.0) ** FREQUENCIES, np.ones(len(FREQUENCIES))
     flips = [np.outer(down, across).ravel() for down in (even, odd) for across in (even, odd)]
-    likeness = []
-    for start in range(0, len(cohort.profiles), 512):
-        signs = _signs(cohort.profiles[start : start + 512])
+    similarity = []
+    for start in range(0, len(cohort.profiles), CHUNK):
+        signs = _dct_signs(cohort.profiles[start : start + CHUNK])
         each = [((signs * flip).astype(np.float32) @ known.T).max(1, initial=0) for flip in flips]
-        likeness.append(np.max(each, axis=0))
-    return np.asarray(np.concatenate(likeness) >= (2 * AGREEMENT - 1) * len(FREQUENCIES) ** 2)
+        similarity.append(np.max(each, axis=0))
+    return np.asarray(np.concatenate(similarity) >= (2 * MIN_AGREEMENT - 1) * len(FREQUENCIES) ** 2)
 
 
-def _signs(profiles: Iterable[Profile]) -> Array:
+def _dct_signs(profiles: Iterable[Profile]) -> Array:
     signs = [np.where(BASIS @ profile.thumbnail @ BASIS.T > 0, 1, -1) for profile in profiles]
     return np.array(signs, np.int8).reshape(len(signs), len(FREQUENCIES) ** 2)
 

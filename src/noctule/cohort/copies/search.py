@@ -1,4 +1,4 @@
-"""Searching many pictures for copies, in time that grows about linearly with their number."""
+"""Search many images for copies, in a time that grows about linearly with their number."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,36 +6,36 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from noctule.cohort.copies.signatures import Miniature, Signature, agreement
-from noctule.cohort.linking import Link, Sets, equal_pairs
+from noctule.cohort.linking import DisjointSets, Link, equal_pairs
 from noctule.cohort.profiles import Profile
 from noctule.foundation.types import Array
 
 # Measured agreement: different people stay under 0.78, and strongly altered copies above 0.85.
 SAME_PICTURE = 0.8
-# One person's neighbouring slices reach 0.96. They share a fold already, and are no copies.
+# Neighbouring slices of one person reach 0.96. They are not copies, and already share a fold.
 SAME_WITHIN_PATIENT = 0.975
-ORDERS = 32  # in which the codes are sorted, each by other bits
-CLOSE_BITS = 11
-FEWEST_VOTES = 2
-PICTURES_AT_ONCE = 1000
-MOST_FAILURES = 6  # for each picture; its likeliest partners are tried first
+SORT_PASSES = 32  # each pass sorts the codes by different bits, and finds matches the others missed
+CLOSE_BITS = 11  # stricter than in `align`, because chance matches are common among many images
+MIN_VOTES = 2  # a single shared landmark is often chance
+CHUNK = 1000  # images whose matches are counted at a time, to limit the memory
+MAX_FAILURES = 6  # limits the comparisons for each image; its likeliest copies are tried first
 
 
 def find_copies(profiles: Sequence[Profile], patients: Array) -> list[list[int]]:
-    """The rows of each set of copies. `patients` numbers the people who are known so far."""
+    """Return the rows of each set of copies. `patients` gives each row's patient number."""
     keys = [None if profile.blank else profile.digest for profile in profiles]
-    sets = Sets(len(profiles), equal_pairs(keys))
+    sets = DisjointSets(len(profiles), equal_pairs(keys))
     rows = [row for row, key in enumerate(keys) if key and sets.root(row) == row]
     pictures = [profiles[row].miniature for row in rows]
     failures = [0] * len(rows)
     for a, b in _likely_pairs([picture.signature for picture in pictures]):
         one, other = rows[a], rows[b]
-        if min(failures[a], failures[b]) >= MOST_FAILURES or sets.root(one) == sets.root(other):
+        if min(failures[a], failures[b]) >= MAX_FAILURES or sets.root(one) == sets.root(other):
             continue
         needed = SAME_WITHIN_PATIENT if patients[one] == patients[other] else SAME_PICTURE
-        # A crop's probes all lie inside its original, but not the other way round.
-        ways = ((pictures[a], pictures[b]), (pictures[b], pictures[a]))
-        if any(agreement(known.signature, new) >= needed for known, new in ways):
+        # Try both directions: a crop's probes all lie inside its original, but not the reverse.
+        orders = ((pictures[a], pictures[b]), (pictures[b], pictures[a]))
+        if any(agreement(known.signature, new) >= needed for known, new in orders):
             sets.join(one, other)
         else:
             failures[a] += 1
@@ -47,25 +47,25 @@ def find_copies(profiles: Sequence[Profile], patients: Array) -> list[list[int]]
 
 
 def find_known(known: Sequence[Signature], new: Sequence[Miniature]) -> Array:
-    """Marks the new pictures that are copies of a known one."""
+    """Return a boolean mask of the new images that are copies of a known image."""
     found, failures = np.zeros(len(new), bool), [0] * len(new)
     for a, b in _likely_pairs([*known, *(picture.signature for picture in new)]):
         row = b - len(known)
-        if a < len(known) <= b and not found[row] and failures[row] < 2 * MOST_FAILURES:
+        if a < len(known) <= b and not found[row] and failures[row] < 2 * MAX_FAILURES:
             found[row] = agreement(known[a], new[row]) >= SAME_PICTURE
             failures[row] += 1
     return found
 
 
 def _likely_pairs(signatures: Sequence[Signature]) -> Iterator[Link]:
-    """Pairs of pictures, the lower index first, from those that share most landmarks down."""
+    """Return candidate pairs as (lower, higher) indices, those with most shared landmarks first."""
     if (count := len(signatures)) < 2:
         return iter(())
     codes = np.concatenate([each.landmarks.codes for each in signatures])
     owners = np.repeat(np.arange(count), [len(each.landmarks.codes) for each in signatures])
     matches = _close_codes(codes, owners)
-    # In parts, to bound the memory. They are sorted, so a picture's matches stay together.
-    cuts = np.searchsorted(owners, range(PICTURES_AT_ONCE, count, PICTURES_AT_ONCE))
+    # The matches are sorted, so those of one image stay in the same chunk.
+    cuts = np.searchsorted(owners, range(CHUNK, count, CHUNK))
     parts = np.split(matches, np.searchsorted(matches, cuts * len(codes)))
     degrees = np.zeros(len(codes))
     for part in parts:
@@ -75,22 +75,22 @@ def _likely_pairs(signatures: Sequence[Signature]) -> Iterator[Link]:
         found, index, votes = np.unique(
             owners[one] * count + owners[other], return_inverse=True, return_counts=True
         )
-        # A landmark that matches many, as on a scanner's frame, says little about any of them.
+        # A landmark with many matches, such as one on a scanner's frame, is weak evidence.
         weight = np.bincount(index, 1 / (degrees[one] * degrees[other]))
-        pairs.append(found[votes >= FEWEST_VOTES])
-        weights.append(weight[votes >= FEWEST_VOTES])
+        pairs.append(found[votes >= MIN_VOTES])
+        weights.append(weight[votes >= MIN_VOTES])
     best = np.argsort(-np.concatenate(weights), kind="stable")
     return (divmod(int(pair), count) for pair in np.concatenate(pairs)[best])
 
 
 def _close_codes(codes: Array, owners: Array) -> Array:
-    """Pairs of different pictures' codes that differ in few bits, as sorted `low * count + high`.
+    """Return the pairs of similar codes from different images, as sorted `low * count + high`.
 
-    Such codes often become neighbours when all are sorted by a random half of their bits.
+    Codes that differ in few bits often become neighbours when sorted by a random half of the bits.
     """
     random, matches = np.random.default_rng(0), np.empty(0, np.int64)
-    for turn in np.linspace(1, 63, ORDERS).astype(np.uint64):
-        keys = (codes << turn | codes >> np.uint64(64) - turn) & random.integers(2**64, dtype="u8")
+    for bits in np.linspace(1, 63, SORT_PASSES).astype(np.uint64):
+        keys = (codes << bits | codes >> np.uint64(64) - bits) & random.integers(2**64, dtype="u8")
         order = np.argsort(keys, kind="stable")
         (close,) = np.nonzero(np.bitwise_count(codes[order[:-1]] ^ codes[order[1:]]) <= CLOSE_BITS)
         low, high = np.sort([order[close], order[close + 1]], axis=0)

@@ -1,1 +1,1 @@
-"""Who each scan belongs to: the clues to that, and how they are joined."""
+"""Identify the patient of each scan by collecting clues and combining them."""

@@ -1,4 +1,4 @@
-"""Everything in a sheet, a DICOM header or a file's name that may say who a scan belongs to."""
+"""Collect clues to each scan's patient from the sheet, the DICOM header and the file name."""
 
 import re
 from collections import Counter
@@ -22,47 +22,49 @@ PLACEHOLDER = re.compile(
     r"|deidentified|patient|name|id)*|0+|x{3,}|(john|jane)doe|doe(john|jane)"
 )
 ONLY_A_FIRST_NAME = re.compile("first|given|fore|vor|prénom", re.IGNORECASE)
+MAX_PREFIX = 4  # letters; a longer prefix before a number is a whole word, such as "patient"
+ZERO_EXCESS = 3  # id 0 means unknown if it has over this many times the scans of any other id
 
 
 class Kind(Enum):
-    """How far a clue can be believed."""
+    """The kind of a clue, which decides how much it is trusted."""
 
-    GIVEN = auto()  # named by an option
-    ID = auto()  # made to identify a person, or a study of one
+    GIVEN = auto()  # chosen by the user with an option
+    ID = auto()  # an id of a person, or of one of their studies
     HINT = auto()  # often a person, but perhaps a site or a batch
-    NAME = auto()  # as a hint, and not to be shown
+    NAME = auto()  # a person's name, which is trusted like a hint but kept out of the outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Clue:
-    """A value for each case, empty where it has none.
+    """One source of patient ids, with a value for each case. An empty value means unknown.
 
     Attributes:
-        origin: where it is from, in words.
-        tells_apart: whether different values mean different people, rather than visits or rows.
-        recurs_elsewhere: whether an equal value in another cohort may well be the same person.
+        origin: a description of the source, for messages.
+        is_per_person: whether different values mean different people, rather than visits or rows.
+        is_portable: whether the same value in another cohort is likely to be the same person.
     """
 
     origin: str
     values: Sequence[str]
     kind: Kind
-    tells_apart: bool = True
-    recurs_elsewhere: bool = True
+    is_per_person: bool = True
+    is_portable: bool = True
 
     @cached_property
     def groups_scans(self) -> bool:
-        """Whether any value occurs twice."""
+        """Return whether any value occurs more than once."""
         known = [value for value in self.values if value]
         return len(set(known)) < len(known)
 
 
 def pattern_clue(cases: Sequence[Case], pattern: str) -> Clue:
-    """The first group of a regular expression, or its whole match, in every path."""
+    """Read each patient from the path, as the pattern's first group or else its whole match."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise InputError(
-            f"--patient-pattern {pattern!r} is no regular expression: {error}."
+            f"--patient-pattern {pattern!r} is not a valid regular expression: {error}."
         ) from None
     matches = [expression.search(case.posix_path) for case in cases]
     names = [(match[min(1, expression.groups)] or "") if match else "" for match in matches]
@@ -72,80 +74,80 @@ def pattern_clue(cases: Sequence[Case], pattern: str) -> Clue:
 
 
 def sheet_clue(cases: Sequence[Case], heading: str, *, given: bool) -> Clue:
-    """The column that the sheet's reader took for the patient."""
-    values = one_spelling([case.patient for case in cases])
+    """Return the clue from the sheet's main patient column."""
+    origin, values = f"the column {heading!r}", one_spelling([case.patient for case in cases])
     if all(re.fullmatch(r"\D+[ ,^]\D+", value) for value in values) and not given:
-        return Clue(f"the column {heading!r}", _in_one_order(values), Kind.NAME)
+        return Clue(origin, _sort_name_parts(values), Kind.NAME)
     kind = Kind.HINT if meaning_of(heading) == "visit" else Kind.ID  # a "case" may be a visit
-    return Clue(f"the column {heading!r}", values, Kind.GIVEN if given else kind)
+    return Clue(origin, values, Kind.GIVEN if given else kind)
 
 
 def id_clues(
     cases: Sequence[Case], tags: Sequence[Mapping[str, str]], used_column: str
 ) -> Iterator[Clue]:
-    """The ids, from those that make the best name for a person down."""
+    """Yield the clues from ids, starting with those that are best for naming a patient."""
     for heading in _headings(cases, "person", used_column):
-        yield Clue(f"the column {heading!r}", _known([c.columns[heading] for c in cases]), Kind.ID)
+        yield Clue(f"the column {heading!r}", _clean([c.columns[heading] for c in cases]), Kind.ID)
     for tag in ("PatientID", "OtherPatientIDs"):
-        yield Clue(f"DICOM {tag}", _known([each.get(tag, "") for each in tags]), Kind.ID)
+        yield Clue(f"DICOM {tag}", _clean([each.get(tag, "") for each in tags]), Kind.ID)
     names = [match[1] if (match := BIDS.search(case.posix_path)) else "" for case in cases]
     yield Clue("BIDS names", one_spelling(names), Kind.ID)
     for level, tag in {"studies": "StudyInstanceUID", "series": "SeriesInstanceUID"}.items():
-        values = _known([each.get(tag, "") for each in tags])
-        yield Clue(f"DICOM {level}", values, Kind.ID, tells_apart=False)
+        values = _clean([each.get(tag, "") for each in tags])
+        yield Clue(f"DICOM {level}", values, Kind.ID, is_per_person=False)
 
 
 def hint_clues(cases: Sequence[Case], used_column: str) -> Iterator[Clue]:
-    """Other columns of ids, and numbers such as P012 in the files' names."""
+    """Yield weaker clues: other id columns, and numbers such as P012 in file names."""
     for heading in _headings(cases, "visit", used_column):
-        values = _known([case.columns[heading] for case in cases])
-        yield Clue(
-            f"the column {heading!r}", values, Kind.HINT, tells_apart=False, recurs_elsewhere=False
-        )
+        origin, values = f"the column {heading!r}", _clean([c.columns[heading] for c in cases])
+        yield Clue(origin, values, Kind.HINT, is_per_person=False, is_portable=False)
     found = [NUMBERED.search(case.posix_path.rpartition("/")[2]) for case in cases]
-    numbers = one_numbering([match[0] if match else "" for match in found])
-    # A camera's P1010001.JPG is nobody's id, but "patient12" is.
-    spelt_out = all(len(re.sub(r"[\W\d_]", "", number)) > 4 for number in numbers if number)
+    numbers = unify_numbering([match[0] if match else "" for match in found])
+    # A camera's P1010001.JPG is not a patient id, but "patient12" is.
+    is_word = all(len(re.sub(r"[\W\d_]", "", number)) > MAX_PREFIX for number in numbers if number)
     clue = Clue("the files' names", numbers, Kind.HINT)
-    yield replace(clue, tells_apart=spelt_out or clue.groups_scans)
+    yield replace(clue, is_per_person=is_word or clue.groups_scans)
 
 
 def name_clues(cases: Sequence[Case], tags: Sequence[Mapping[str, str]]) -> Iterator[Clue]:
-    """People's names, in whatever order their parts were typed."""
+    """Yield the clues from people's names, ignoring the order of their parts."""
     if not all(map(ONLY_A_FIRST_NAME.search, headings := _headings(cases, "name", ""))):
         typed = [" ".join(case.columns[heading] for heading in headings) for case in cases]
-        yield Clue("the names in the sheet", _known(_in_one_order(typed)), Kind.NAME)
-    # The family name and the given one: middle names come and go.
+        yield Clue("the names in the sheet", _clean(_sort_name_parts(typed)), Kind.NAME)
+    # Use only the family name and the given name, because middle names are often omitted.
     stored = [" ".join(each.get("PatientName", "").split("^")[:2]) for each in tags]
-    yield Clue("DICOM PatientName", _known(_in_one_order(stored)), Kind.NAME)
+    yield Clue("DICOM PatientName", _clean(_sort_name_parts(stored)), Kind.NAME)
 
 
-def one_numbering(names: Sequence[str]) -> list[str]:
-    """`patient7`, `patient_7` and `Patient 007` in the first of these spellings."""
+def unify_numbering(names: Sequence[str]) -> list[str]:
+    """Replace variants such as `patient7`, `patient_7` and `Patient 007` with the first one."""
     first: dict[str, str] = {}
     keys = (re.sub(r"(?<=[^\W\d_])[-_ ]?0*(?=\d)", "", spelling_key(name)) for name in names)
     return [first.setdefault(key, name) for key, name in zip(keys, names, strict=True)]
 
 
 def is_placeholder(value: str) -> bool:
-    """Whether it is what an anonymiser or a typist leaves in place of an id."""
+    """Return whether a value such as 'Anonymous' or 'n/a' was entered instead of a real id."""
     return bool(PLACEHOLDER.fullmatch(heading_key(value)))
 
 
-def _known(values: Sequence[str]) -> list[str]:
-    """The values in one spelling, with stand-ins left empty."""
+def _clean(values: Sequence[str]) -> list[str]:
+    """Replace placeholders with empty text, and unify the spelling of the other values."""
     counts = Counter(filter(None, values))
-    stand_ins = set(filter(is_placeholder, counts))
-    # Zero is the first patient in some sets, and every unknown one in others.
+    placeholders = set(filter(is_placeholder, counts))
+    # Zero is the first patient in some data sets, and means unknown in others.
     zeros = {value for value in counts if not value.strip("0")}
     most = max((number for value, number in counts.items() if value not in zeros), default=0)
-    stand_ins = stand_ins - zeros | {value for value in zeros if counts[value] > 3 * most}
-    return one_spelling(["" if value in stand_ins else value for value in values])
+    placeholders = placeholders - zeros | {
+        value for value in zeros if counts[value] > ZERO_EXCESS * most
+    }
+    return one_spelling(["" if value in placeholders else value for value in values])
 
 
-def _in_one_order(names: Sequence[str]) -> list[str]:
+def _sort_name_parts(names: Sequence[str]) -> list[str]:
     return [" ".join(sorted(re.findall(r"[^\W_]+", spelling_key(name)))) for name in names]
 
 
-def _headings(cases: Sequence[Case], meaning: Meaning, but: str) -> list[str]:
-    return [name for name in cases[0].columns if meaning_of(name) == meaning and name != but]
+def _headings(cases: Sequence[Case], meaning: Meaning, exclude: str) -> list[str]:
+    return [name for name in cases[0].columns if meaning_of(name) == meaning and name != exclude]

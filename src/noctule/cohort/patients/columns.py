@@ -1,4 +1,4 @@
-"""What a column's heading says about people."""
+"""Recognise the columns that identify patients from their headings."""
 
 import re
 from functools import lru_cache
@@ -12,15 +12,15 @@ PERSON = (
 )
 SHORT_PERSON = "pat|subj|sub|pt|p"  # alone, "PT" may be a clotting time or a tumour's stage
 RECORD = "mrn|empi|nhs|ptid|rid|eid|pseudonym|medicalrecord|hospital(?=n)|anon"
-SURE_ID = "id|identifier|uid|uuid|guid|hash|barcode|mrn"
-ID = f"{SURE_ID}|no|n|nr|num|number|nummer|code|key|ref|index|idx"
+DEFINITE_ID = "id|identifier|uid|uuid|guid|hash|barcode|mrn"
+ID = f"{DEFINITE_ID}|no|n|nr|num|number|nummer|code|key|ref|index|idx"
 QUALIFIER = "anon|anonymi[sz]ed|anonymous|deid|pseudo|unique|study|of|de|du|the"
 VISIT = "case|record|study|series|exam|examination|accession|encounter|admission|specimen|slide"
 NAME = (
     "(full|first|last|given|family|sur|fore|nach|vor)?names?|nom|prénom|nombre|apellidos?|姓名|氏名"
 )
 PLACE = "site|hospital|cent(?:er|re)|clinic|institution|cohort|source|scanner|vendor|batch"
-OTHER_THINGS = (
+NOT_PERSON = (
     "site|center|centre|cohort|scanner|device|batch|class|label|category|fold|split|group|rater|rad"
     "|reader|annotator|operator|doctor|protocol|project|dataset|view|lesion|nodule|slice|frame|visit"
 )
@@ -28,30 +28,30 @@ OTHER_THINGS = (
 
 @lru_cache(maxsize=4096)
 def meaning_of(heading: str) -> Meaning:
-    """Whether a column holds a person's id or name, a site, or another id that may be a visit's."""
+    """Classify a heading as a person's id, a name, a place or a "visit", which is any other id."""
     spaced = re.sub(r"(?<=[^A-Z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", heading)
     words = re.findall(r"[^\W_]+", spaced.casefold())
     joined = "".join(words)
 
-    def has(pattern: str) -> bool:
+    def has_word(pattern: str) -> bool:
         return any(re.fullmatch(pattern, word) for word in words)
 
-    def made_of(*patterns: str) -> bool:
+    def matches(*patterns: str) -> bool:
         return any(re.fullmatch(pattern, joined) for pattern in patterns)
 
-    more = f"({ID}|{QUALIFIER})*"
-    if made_of(f"{more}({PERSON}|{RECORD}){more}", f"({SHORT_PERSON})({ID})"):
+    affixes = f"({ID}|{QUALIFIER})*"
+    if matches(f"{affixes}({PERSON}|{RECORD}){affixes}", f"({SHORT_PERSON})({ID})"):
         return "person"
-    if has(f"{PERSON}|mrn") and has(SURE_ID) and not has(OTHER_THINGS):
+    if has_word(f"{PERSON}|mrn") and has_word(DEFINITE_ID) and not has_word(NOT_PERSON):
         return "person"
-    if made_of(f"({PERSON}|{SHORT_PERSON})?s?({NAME})(({QUALIFIER})*({PERSON}))?"):
+    if matches(f"({PERSON}|{SHORT_PERSON})?s?({NAME})(({QUALIFIER})*({PERSON}))?"):
         return "name"
-    if made_of(f"({PLACE})(name)?"):
+    if matches(f"({PLACE})(name)?"):
         return "place"
-    is_other_id = has(SURE_ID) and not has(OTHER_THINGS)
-    return "visit" if is_other_id or made_of(f"({VISIT})(instance)?({ID})|case|accession") else ""
+    is_other_id = has_word(DEFINITE_ID) and not has_word(NOT_PERSON)
+    return "visit" if is_other_id or matches(f"({VISIT})(instance)?({ID})|case|accession") else ""
 
 
 def is_identifier(heading: str) -> bool:
-    """Whether a column of this name tells people apart."""
+    """Return whether a column with this heading holds patient ids or names."""
     return meaning_of(heading) in ("person", "name")

@@ -1,10 +1,10 @@
-"""Joining the clues: two scans are one person's if any credible clue says so."""
+"""Combine the clues: two scans belong to one patient if any credible clue says so."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from noctule.cohort.case import Case
-from noctule.cohort.linking import Sets, equal_pairs
+from noctule.cohort.linking import DisjointSets, equal_pairs
 from noctule.cohort.patients.clues import (
     Clue,
     Kind,
@@ -14,30 +14,31 @@ from noctule.cohort.patients.clues import (
     pattern_clue,
     sheet_clue,
 )
-from noctule.cohort.patients.folders import FEWEST_PEOPLE, MOST_VISITS, person_folders
+from noctule.cohort.patients.folders import MAX_VISITS, MIN_PEOPLE, person_folders
 from noctule.foundation.errors import count, in_a_list
 from noctule.foundation.types import Array
 from noctule.options import Layout
 
-MOST_IDS = 3  # of one person on average, where ids already group scans; more means a site
-MOSTLY_SINGLE = 0.9  # values for each scan; a few repeats may be slips in a column of row numbers
+MAX_IDS = 3  # a hint that merges more known patients into one, on average, probably names a site
+MAX_SHRINK = 2  # a clue is suspect if it cuts the patients by more than this factor, to very few
+MOSTLY_UNIQUE = 0.9  # distinct values per scan; a few repeats may be typing errors in row numbers
 SETTLE = (
-    "say who is who with --patient-column NAME, or with --patient-pattern REGEX, whose first group "
-    "is the patient in each path. If every scan is another person's, give --patient-pattern '.+'."
+    "identify the patients with --patient-column NAME, or with --patient-pattern REGEX, whose "
+    "first group is the id in each path. If no person has two scans, give --patient-pattern '.+'."
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Patients:
-    """Who is who.
+    """The patient of each case.
 
     Attributes:
-        people: a number for each case, shared by one person's scans.
-        names: each case's patient as outputs show it; empty if unknown.
+        people: a number for each case, which is shared by all scans of one person.
+        names: each case's patient as the outputs show it, or empty text if it is unknown.
         ids: each case's ids from all clues, by which a model can recognise the person.
-        origin: the clues that were used, in words.
-        notes: sentences on ids that were not believed.
-        doubt: why the user must say who is who, if they must.
+        origin: a description of the clues that were used.
+        notes: a message for each source of ids that was ignored.
+        doubt: a message that asks the user to identify the patients, if they are ambiguous.
     """
 
     people: Array
@@ -51,18 +52,18 @@ class Patients:
 def find_patients(
     cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str | None
 ) -> Patients:
-    """Join all clues. `column` is the heading of the cases' `patient`; None without a sheet."""
-    evidence = _Evidence(Sets(len(cases)), from_sheet=column is not None)
+    """Combine all clues. `column` is the sheet's patient heading, or None if there is no sheet."""
+    evidence = _Evidence(DisjointSets(len(cases)), from_sheet=column is not None)
     if cases:
         evidence.gather(cases, tags, layout, column or "")
     people, clues = evidence.sets.numbers(), evidence.clues
-    names, naming = _names(clues, people, own=bool(column) or evidence.is_given)
-    ids = [clue for clue in clues if clue.kind is not Kind.NAME and clue.recurs_elsewhere]
+    names, used = _output_names(clues, people, own=bool(column) or evidence.is_given)
+    ids = [clue for clue in clues if clue.kind is not Kind.NAME and clue.is_portable]
     return Patients(
         people,
         names,
         [{name, *(clue.values[row] for clue in ids)} - {""} for row, name in enumerate(names)],
-        in_a_list([clue.origin for clue in clues if clue.groups_scans or clue in naming]),
+        in_a_list([clue.origin for clue in clues if clue.groups_scans or clue in used]),
         evidence.notes,
         f"{evidence.doubts[0]} Please {SETTLE}" if evidence.doubts else "",
     )
@@ -70,9 +71,9 @@ def find_patients(
 
 @dataclass
 class _Evidence:
-    """The clues that have been believed so far, and the people that they make."""
+    """The clues that have been accepted so far, and the patients that they define."""
 
-    sets: Sets
+    sets: DisjointSets
     from_sheet: bool
     clues: list[Clue] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -84,103 +85,106 @@ class _Evidence:
 
     @property
     def complete(self) -> list[Clue]:
-        """The clues that say of every scan whose it is."""
-        return [c for c in self.clues if all(c.values) and (c.tells_apart or c.groups_scans)]
+        """Return the clues that identify the patient of every scan."""
+        return [c for c in self.clues if all(c.values) and (c.is_per_person or c.groups_scans)]
 
     @property
-    def knows_people(self) -> bool:
-        """Whether ids of people, rather than of visits or rows, already group the scans."""
+    def has_patient_ids(self) -> bool:
+        """Return whether ids of people, rather than of visits or rows, already group the scans."""
         return any(
             clue.kind in (Kind.GIVEN, Kind.ID)
-            and clue.tells_apart
-            and len(set(clue.values)) < MOSTLY_SINGLE * len(clue.values)
+            and clue.is_per_person
+            and len(set(clue.values)) < MOSTLY_UNIQUE * len(clue.values)
             for clue in self.complete
         )
 
     def gather(
         self, cases: Sequence[Case], tags: Sequence[Mapping[str, str]], layout: Layout, column: str
     ) -> None:
-        """Weigh every clue, the surest first. The user's option switches off mere hints."""
+        """Consider each clue, the most reliable first. An option disables hints and names."""
         if pattern := layout.patient_pattern:
             self.accept(pattern_clue(cases, pattern))
         if any(case.patient for case in cases):
             own = sheet_clue(cases, column, given=bool(layout.patient_column))
             if pattern and own.kind is not Kind.GIVEN:
-                self.weigh(own)
+                self.consider(own)
             else:
                 self.accept(own)
         for clue in id_clues(cases, tags, column):
-            self.weigh(clue)
+            self.consider(clue)
         if not self.is_given:
             for clue in hint_clues(cases, column):
-                self.weigh(clue)
-            self.weigh_folders(cases)
+                self.consider(clue)
+            self.consider_folders(cases)
             for clue in name_clues(cases, tags):
-                self.weigh(clue)
+                self.consider(clue)
 
     def accept(self, clue: Clue) -> None:
-        self.sets = self.sets.joined(equal_pairs(clue.values))
+        self.sets = self.sets.with_links(equal_pairs(clue.values))
         self.clues.append(clue)
 
-    def weigh(self, clue: Clue) -> None:
-        """Accept a clue, unless it joins so many people that it must stand for something else."""
+    def consider(self, clue: Clue) -> None:
+        """Accept a clue, unless it merges so many people that it must mean something else."""
         # An anonymiser may give all files one id.
         if not any(clue.values) or len(set(clue.values)) == 1 < len(clue.values):
             return
-        before, after = self.sets.count(), self.sets.joined(equal_pairs(clue.values)).count()
+        before, after = self.sets.count(), self.sets.with_links(equal_pairs(clue.values)).count()
         is_id, is_first = clue.kind is Kind.ID, not self.complete
-        too_few = after < FEWEST_PEOPLE and before > 2 * after
-        if self.knows_people:
-            too_large = before > (MOST_VISITS if is_id else MOST_IDS) * after
-        else:  # one person may have any number of scans, if that is all that is known
-            is_trusted = is_id or (is_first and clue.tells_apart)
-            too_large = before > MOST_VISITS * after and not is_trusted
-        found = f"Going by {clue.origin}, the scans are of only {count(after, 'patient')}."
+        too_few = after < MIN_PEOPLE and before > MAX_SHRINK * after
+        if self.has_patient_ids:
+            too_large = before > (MAX_VISITS if is_id else MAX_IDS) * after
+        else:  # without other patient ids, one person may have any number of scans
+            is_trusted = is_id or (is_first and clue.is_per_person)
+            too_large = before > MAX_VISITS * after and not is_trusted
+        found = f"According to {clue.origin}, the scans belong to only {count(after, 'patient')}."
         if not (too_few or too_large) or (is_first and (is_id or not self.from_sheet)):
             self.accept(clue)
-        elif is_id and (self.is_given or (too_few and self.knows_people)):
-            self.notes.append(f"{found} That was not believed.")
-        elif is_id or not (self.knows_people or (too_few and self.from_sheet)):
-            self.doubts.append(f"{found} That may stand for something else, such as a site.")
+        elif is_id and (self.is_given or (too_few and self.has_patient_ids)):
+            self.notes.append(f"{found} This is unlikely, so these ids were ignored.")
+        elif is_id or not (self.has_patient_ids or (too_few and self.from_sheet)):
+            self.doubts.append(f"{found} These values may mean something else, such as a site.")
 
-    def weigh_folders(self, cases: Sequence[Case]) -> None:
-        """Where it is unclear which folder is the person, that matters unless others settle it."""
+    def consider_folders(self, cases: Sequence[Case]) -> None:
+        """Consider the folders. If they are ambiguous, ask the user unless other clues decide."""
         levels, is_sure = person_folders(cases)
         clues = [Clue("the folders", names, Kind.HINT) for names in levels]
         if is_sure:
             for clue in clues:
-                self.weigh(clue)
+                self.consider(clue)
             return
         # A sheet's paths often have a few folders that mean nothing.
-        live = [c for c in clues if len(set(c.values)) >= FEWEST_PEOPLE or not self.from_sheet]
-        live = [clue for clue in live if clue.groups_scans or not self.complete]
-        if live and not any(clue.groups_scans and clue.tells_apart for clue in self.complete):
+        plausible = [c for c in clues if len(set(c.values)) >= MIN_PEOPLE or not self.from_sheet]
+        plausible = [clue for clue in plausible if clue.groups_scans or not self.complete]
+        is_decided = any(clue.groups_scans and clue.is_per_person for clue in self.complete)
+        if plausible and not is_decided:
             examples = in_a_list([repr(max(clue.values)) for clue in clues])
             self.doubts.append(
                 f"Folders such as {examples} may be patients, or sites, visits or sequences."
             )
 
 
-def _names(clues: Sequence[Clue], people: Array, *, own: bool) -> tuple[list[str], list[Clue]]:
-    """What to call each case's patient, and the clues that gave those names.
+def _output_names(
+    clues: Sequence[Clue], people: Array, *, own: bool
+) -> tuple[list[str], list[Clue]]:
+    """Return the name to show for each case's patient, and the clues that gave those names.
 
-    The user's `own` ids come first, then ids that group scans. People's names come last.
+    The user's `own` ids are preferred, then ids that group scans. People's names come last.
     """
     ranked = sorted(
         clues,
         key=lambda c: (c.kind is Kind.NAME, not (own and c is clues[0]), not c.groups_scans),
     )
-    # A row's number may stand in for a person's name, but does not make the person known.
-    sure = [clue for clue in clues if clue.tells_apart or clue.groups_scans]
-    is_known = [any(clue.values[row] for clue in sure) for row in range(len(people))]
-    names, naming = [""] * len(people), []
+    # A row number may be shown instead of a person's name, but it does not identify a patient.
+    reliable = [clue for clue in clues if clue.is_per_person or clue.groups_scans]
+    is_known = [any(clue.values[row] for clue in reliable) for row in range(len(people))]
+    names, used = [""] * len(people), []
     by_person: dict[int, str] = {}
     for clue in ranked:
         rows = [r for r, name in enumerate(names) if not name and clue.values[r] and is_known[r]]
         for row in rows:
             first = by_person.setdefault(people[row], clue.values[row])
-            # Ids that only number the rows would hide which rows are one person.
+            # Ids that only number the rows would hide which rows belong to one person.
             names[row] = clue.values[row] if clue.groups_scans else first
         names = [name or by_person.get(p, "") for name, p in zip(names, people, strict=True)]
-        naming += [clue] if rows else []
-    return names, naming
+        used += [clue] if rows else []
+    return names, used
