@@ -1,4 +1,4 @@
-"""Named tensors with JSON metadata: what a fit returns, and what is saved. Loading runs no code."""
+"""Checkpoints: named tensors with JSON metadata, in a file format that runs no code on loading."""
 
 import json
 from collections.abc import Mapping
@@ -21,24 +21,24 @@ CHECKSUM = "checksum"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One safetensors file. Among its metadata it keeps a checksum of everything else."""
+    """The result of a fit, saved as one safetensors file with a checksum in its metadata."""
 
     state: State
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        """Write the whole file or nothing."""
-        # Packed copies: safetensors refuses shared memory and misreads strided state.
-        packed = {
+        """Write the checkpoint atomically."""
+        # Copy, because safetensors refuses shared memory and misreads non-contiguous tensors.
+        contiguous = {
             name: array.detach().cpu().clone(memory_format=torch.contiguous_format)
             for name, array in self.state.items()
         }
-        metadata = {**self.metadata, CHECKSUM: _checksum(packed, self.metadata)}
-        write_whole(path, save(packed, {"noctule": json.dumps(metadata)}))
+        metadata = {**self.metadata, CHECKSUM: _checksum(contiguous, self.metadata)}
+        write_whole(path, save(contiguous, {"noctule": json.dumps(metadata)}))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":
-        """What `save` wrote; None if the file is missing or damaged."""
+        """Read and verify a checkpoint. Return None if the file is missing or damaged."""
         try:
             return cls.read(path).verified()
         except (OSError, ValueError):
@@ -46,22 +46,33 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        """A file's content as it is, or a ValueError."""
+        """Read a checkpoint without verifying it. Raise ValueError if the file is malformed."""
         try:
             with safe_open(path, "pt") as file:
                 metadata = dict(json.loads((file.metadata() or {})["noctule"]))
-                # Copies, since Windows cannot delete or replace a file while it is mapped.
+                # Copy, because Windows cannot delete or replace a file while it is mapped.
                 names = file.keys()
                 return cls({name: file.get_tensor(name).clone() for name in names}, metadata)
         except (SafetensorError, KeyError, TypeError) as error:
             raise ValueError(error) from None
 
     def verified(self) -> "Checkpoint":
-        """What `read` gave, less its checksum; a ValueError if that does not match."""
-        metadata = {name: fact for name, fact in self.metadata.items() if name != CHECKSUM}
+        """Return the checkpoint without its checksum. Raise ValueError if the checksum is wrong."""
+        metadata = {name: value for name, value in self.metadata.items() if name != CHECKSUM}
         if self.metadata.get(CHECKSUM) != _checksum(self.state, metadata):
             raise ValueError("the checksum does not match")
         return Checkpoint(self.state, metadata)
+
+
+def nest(**parts: State) -> dict[str, Tensor]:
+    """Merge several states into one, prefixing each key with the name of its part."""
+    return {f"{prefix}/{name}": part[name] for prefix, part in parts.items() for name in part}
+
+
+def unnest(state: State, prefix: str, device: torch.device | None = None) -> dict[str, Tensor]:
+    """Return the state that `nest` put under `prefix`."""
+    start = f"{prefix}/"
+    return {n.removeprefix(start): a.to(device) for n, a in state.items() if n.startswith(start)}
 
 
 def _checksum(state: State, metadata: Mapping[str, Any]) -> str:
@@ -71,14 +82,3 @@ def _checksum(state: State, metadata: Mapping[str, Any]) -> str:
         if array.numel():
             checksum.update(array.reshape(-1).view(torch.uint8).numpy().data)
     return checksum.hexdigest()
-
-
-def nest(**parts: State) -> dict[str, Tensor]:
-    """Several states as one, each under its own prefix."""
-    return {f"{prefix}/{name}": part[name] for prefix, part in parts.items() for name in part}
-
-
-def unnest(state: State, prefix: str, device: torch.device | None = None) -> dict[str, Tensor]:
-    """The state that `nest` put under `prefix`."""
-    start = f"{prefix}/"
-    return {n.removeprefix(start): a.to(device) for n, a in state.items() if n.startswith(start)}

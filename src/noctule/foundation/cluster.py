@@ -1,4 +1,4 @@
-"""Spreading tasks over a Dask cluster, behind the same `map` as the local threads."""
+"""Running tasks on a Dask cluster, through the same `map` interface as local threads."""
 
 import logging
 import pickle
@@ -17,33 +17,33 @@ from noctule.foundation.version import VERSION
 from noctule.foundation.workers import in_parallel, stop_if_abandoned
 
 PATIENCE = 10  # seconds to wait for a scheduler or its first worker
-ABSENCE = 120  # seconds without any worker before a run gives up
+NO_WORKER_SECONDS = 120  # a run gives up after this long without any worker
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """A connection to a scheduler."""
+    """A connection to a Dask scheduler."""
 
     client: Any
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
-        """Results in order. `workers` is a limit of this machine's, so it does not apply."""
+        """Yield `function(item)` in order. `workers` only limits local threads and is ignored."""
         import cloudpickle
         from distributed import KilledWorker
 
         try:
-            # Sent once, as a task: unlike scattered data, it outlives the worker that holds it.
+            # Send the function once, as a task: scattered data would be lost with its worker.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 shared = self.client.submit(pickle.loads, cloudpickle.dumps(function), pure=False)
-            at_once = max(2, 2 * sum(self.client.nthreads().values()))
-            yield from in_parallel(partial(self._run, shared), items, at_once)
+            concurrency = max(2, 2 * sum(self.client.nthreads().values()))
+            yield from in_parallel(partial(self._run, shared), items, concurrency)
         except KilledWorker:
             fault = "One task ended several workers in turn; they may need more memory"
         except TimeoutError:
             fault = "The cluster has lost all its workers"
-        except Exception:  # Dask has many ways to say that its connection is gone
+        except Exception:  # Dask reports a lost connection with many types of exception
             if self.client.status == "running":
                 raise
             fault = "The scheduler has stopped answering"
@@ -52,19 +52,19 @@ class Cluster:
         raise InputError(f"{fault}. Run the command again to resume.")
 
     def _run(self, function: Any, item: object) -> Any:
-        future, done = self.client.submit(_on_one_core, function, item, pure=False), Event()
-        # Not `result(timeout=1)`, which can lose a result that arrives as the time runs out.
+        future, done = self.client.submit(_run_on_one_core, function, item, pure=False), Event()
+        # Polling with `result(timeout=1)` can lose a result that arrives as the time runs out.
         future.add_done_callback(lambda _: done.set())
         idle = 0
         while not done.wait(1):
             stop_if_abandoned()
             idle = 0 if self.client.nthreads() else idle + 1
-            if idle > ABSENCE:
+            if idle > NO_WORKER_SECONDS:
                 raise TimeoutError
-        return future.result(timeout=ABSENCE)
+        return future.result(timeout=NO_WORKER_SECONDS)
 
     def require_files(self, files: Sequence[Path]) -> None:
-        """Stop unless every worker sees a sample of these files, and runs this version."""
+        """Check that every worker runs this version and can see a sample of these files."""
         sample = [str(file) for file in files[:: max(1, len(files) // 50)] if file.exists()]
 
         def inspect() -> tuple[str, list[str]]:
@@ -89,7 +89,7 @@ class Cluster:
 
 @contextmanager
 def connect(address: str | None) -> Iterator[Cluster | None]:
-    """The cluster at `address`, or None without one."""
+    """Connect to the cluster at `address`, or yield None if there is no address."""
     if address is None:
         yield None
         return
@@ -117,12 +117,12 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         yield Cluster(client)
 
 
-def _on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
+def _run_on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
     import torch
 
     from noctule.foundation.hardware import gpu_error
 
     torch.set_num_threads(1)
     if torch.cuda.device_count():
-        gpu_error("cuda:0")  # for its loading of CUDA's libraries
+        gpu_error("cuda:0")  # called only to load CUDA's libraries safely
     return function(item)

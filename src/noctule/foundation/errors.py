@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The error that is shown to users, and helpers for wording its messages."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -9,14 +9,14 @@ class InputError(ValueError):
 
 
 def listing(heading: str, items: Iterable[str]) -> InputError:
-    """One error for many faults, so that they can all be fixed in one go."""
+    """Return one error that lists many problems, so that they can all be fixed at once."""
     return InputError("\n  ".join([heading, *items]))
 
 
 def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
-    """An error for a name that is not among those allowed, with the likely one."""
+    """Return an error for a name that is not allowed, suggesting the closest allowed name."""
     names = list(allowed)
-    # A setting goes by the end of its dotted key as well.
+    # Users may give only the last part of a setting's dotted key.
     spellings = {name.rpartition(".")[2]: name for name in names} | {name: name for name in names}
     close = get_close_matches(value, spellings, n=1)
     hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
@@ -24,17 +24,17 @@ def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
 
 
 def briefly(error: Exception) -> str:
-    """A library's error on one short line."""
+    """Return an exception's message as one short line."""
     return " ".join(str(error).split())[:200] or type(error).__name__
 
 
 def in_a_list(items: Sequence[str], most: int | None = None) -> str:
-    """'a, b and c', or with `most=2`, 'a, b and 1 more'."""
+    """Join items as 'a, b and c', or with `most=2` as 'a, b and 1 more'."""
     if most is not None and len(items) > most:
         items = [*items[:most], f"{len(items) - most:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def count(number: int, noun: str) -> str:
-    """'1 image', '2 images'."""
+    """Return a number with its noun, such as '1 image' or '2 images'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

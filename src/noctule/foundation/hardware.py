@@ -1,4 +1,4 @@
-"""Where and at what precision tensors are computed. Importing this loads torch."""
+"""Choosing the device and precision, and handling GPU failures. Importing this loads torch."""
 
 import re
 import threading
@@ -17,11 +17,11 @@ from noctule.foundation.workers import MOST_WORKERS, in_parallel, stop_if_abando
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
-_FIRST_USE = threading.Lock()
+_FIRST_USE_LOCK = threading.Lock()
 
 
 class Mapper(Protocol):
-    """Runs tasks here or on a cluster, and yields their results in order."""
+    """A function that runs tasks locally or on a cluster and yields their results in order."""
 
     def __call__(
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
@@ -30,9 +30,9 @@ class Mapper(Protocol):
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device, and the number type for the large matrix products on it.
+    """A device, and the dtype of the large matrix products on it.
 
-    `note` is a sentence on a GPU that is there but could not be used.
+    `note` tells the user why a GPU that is present could not be used.
     """
 
     device: torch.device
@@ -41,20 +41,20 @@ class Hardware:
 
     @property
     def batch_size(self) -> int:
-        """Images a pass: a CPU is fastest when they stay in its cache, a GPU when it is full."""
+        """The images per batch: few on a CPU, to fit its cache, and many on a GPU, to fill it."""
         return 4 if self.device.type == "cpu" else 64
 
     def autocast(self) -> torch.autocast:
-        """Reduced precision for a network whose parameters stay in float32."""
+        """Return a context that runs a float32 network in this hardware's precision."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
-        """Run tasks side by side, one core each.
+        """Run tasks in parallel, one core each, and yield their results in order.
 
-        That is faster than spreading each operation over the cores, and it makes every result
-        independent of how many there are.
+        This is faster than spreading each operation over the cores, and the results do not depend
+        on the number of cores.
         """
         task, threads = partial(GpuThrottle().run, function), torch.get_num_threads()
         torch.set_num_threads(1)
@@ -66,12 +66,15 @@ class Hardware:
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    """`device` is auto, cpu, cuda, cuda:N or mps. `auto` prefers CUDA, and bfloat16 if native."""
+    """Choose the device (auto, cpu, cuda, cuda:N or mps) and the precision.
+
+    "auto" prefers CUDA, and prefers bfloat16 where the device supports it natively.
+    """
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     present = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
     name = present[:2][-1] if device == "auto" else re.sub("^cuda$", "cuda:0", device)
-    # Only on request: torch's support of Apple GPUs lacks some linear algebra.
+    # "auto" never chooses an Apple GPU, because torch lacks some linear algebra on it.
     if torch.backends.mps.is_available():
         present.append("mps")
     if name not in present:
@@ -94,11 +97,11 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def gpu_error(device: str) -> str:
-    """Why the installed torch cannot compute on this device; empty if it can.
+    """Return the reason why torch cannot compute on this device, or "" if it can.
 
-    It also loads CUDA's linear algebra, which fails if two threads are the first to use it.
+    This also loads CUDA's linear algebra under a lock, since two threads cannot load it at once.
     """
-    with _FIRST_USE:
+    with _FIRST_USE_LOCK:
         return _try_out(device)
 
 
@@ -116,13 +119,13 @@ def _try_out(device: str) -> str:
 
 
 class GpuThrottle:
-    """Lets fewer tasks run at once each time that the GPU's memory runs out."""
+    """A limit on concurrent tasks that is lowered whenever the GPU runs out of memory."""
 
     def __init__(self) -> None:
         self.allowed, self.running, self.changed = MOST_WORKERS, 0, threading.Condition()
 
     def run(self, function: Callable[[Item], Result], item: Item) -> Result:
-        """`function(item)`, tried again until it has failed with the GPU to itself."""
+        """Return `function(item)`. If memory runs out, retry unless the task was running alone."""
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.running < self.allowed)
@@ -145,7 +148,7 @@ class GpuThrottle:
 
 @contextmanager
 def explaining_gpu_memory() -> Iterator[None]:
-    """Turn a lack of GPU memory that fewer tasks could not cure into a message."""
+    """Turn a GPU out-of-memory error into an `InputError` that says what to do."""
     try:
         yield
     except torch.OutOfMemoryError:

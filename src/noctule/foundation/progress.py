@@ -1,4 +1,4 @@
-"""How long work tells its caller where it stands, without printing."""
+"""Progress callbacks, through which long tasks report to their caller without printing."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -7,12 +7,12 @@ from noctule.foundation.types import Item
 Progress = Callable[[str, float, float], None]
 """Called with a stage's name, the amount done and the total, from any thread.
 
-With a total of 0, the name is a message.
+If the total is 0, the first argument is a message to show.
 """
 
 
 def silent(stage: str, done: float, total: float) -> None:
-    """The progress callback that shows nothing."""
+    """Ignore a progress report."""
 
 
 def tracked(items: Iterable[Item], stage: str, total: int, progress: Progress) -> Iterator[Item]:

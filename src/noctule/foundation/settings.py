@@ -8,13 +8,13 @@ from noctule.foundation.errors import listing
 
 
 class Settings(BaseModel):
-    """A group of a recipe's settings: one table of its TOML."""
+    """A group of a recipe's settings, which is one table in its TOML file."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def of(cls, /, **values: Any) -> Self:
-        """Validate `values`, naming every wrong one."""
+        """Build the settings from `values`, or raise one error that lists every invalid value."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:

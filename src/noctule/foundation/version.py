@@ -1,3 +1,3 @@
-"""The package's version, here so that reading it costs no search of installed packages."""
+"""The package's version, as a constant so that reading it needs no search of installed packages."""
 
 VERSION = "0.1.0"

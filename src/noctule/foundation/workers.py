@@ -1,4 +1,4 @@
-"""Threads for work that releases the interpreter lock: decoding, networks, linear algebra."""
+"""Threads for decoding, networks and linear algebra, and seeds for tasks that run in any order."""
 
 import hashlib
 import os
@@ -10,22 +10,22 @@ from itertools import islice
 
 from noctule.foundation.types import Item, Result
 
-MOST_WORKERS = 8  # each holds a decoded scan or a fold, so memory bounds them before cores do
-WORKING_MEMORY = 3 * 2**30
+MOST_WORKERS = 8  # each worker holds a decoded scan or a fold, so memory limits their number
+WORKING_MEMORY = 3 * 2**30  # bytes, for all workers together
 POLL_SECONDS = 0.2
 
 _worker = threading.local()
 
 
 def core_count() -> int:
-    """The cores that this process may use, which a cluster's scheduler may have narrowed."""
+    """Return the number of cores that this process may use, which a job scheduler may limit."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def workers_within(bytes_each: int) -> int:
-    """As many workers as there are cores, or fewer where together they would fill the memory."""
+    """Return the number of workers: one per core, or fewer if they would use too much memory."""
     return max(1, min(core_count(), MOST_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
 
 
@@ -33,6 +33,7 @@ def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Generator[Result, None, None]:
     """Yield `function(item)` in order, working only a little ahead of the consumer."""
+    # Threads are enough, because these tasks release the interpreter lock.
     workers = workers or workers_within(0)
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
@@ -41,15 +42,15 @@ def in_parallel(
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * workers:
-                yield _result(pending.popleft())
+                yield _wait_for_result(pending.popleft())
         while pending:
-            yield _result(pending.popleft())
+            yield _wait_for_result(pending.popleft())
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
 
 
-def _result(future: Future[Result]) -> Result:
+def _wait_for_result(future: Future[Result]) -> Result:
     # On Windows, Ctrl-C is only noticed between waits.
     while not future.done():
         wait([future], POLL_SECONDS)
@@ -57,17 +58,17 @@ def _result(future: Future[Result]) -> Result:
 
 
 def stop_if_abandoned() -> None:
-    """End a long task whose result nobody waits for, as after Ctrl-C."""
+    """Raise `CancelledError` if this task's result is no longer wanted, as after Ctrl-C."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
 
 
 def batches(items: Iterable[Item], size: int) -> Iterable[list[Item]]:
-    """Lists of `size` items; the last may be shorter."""
+    """Yield lists of `size` items. The last list may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])
 
 
 def child_seed(seed: int, *task: str | int) -> int:
-    """A 32-bit seed that depends only on the parent seed and the task's name."""
+    """Return a 32-bit seed that depends only on the parent seed and the task's name."""
     return int.from_bytes(hashlib.sha256(repr((seed, *task)).encode()).digest()[:4])

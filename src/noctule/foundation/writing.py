@@ -1,4 +1,4 @@
-"""Writing files safely: whole or not at all, and with text that stays text."""
+"""Writing files atomically, and escaping text for terminals and spreadsheets."""
 
 import csv
 import io
@@ -9,24 +9,23 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-ABANDONED_SECONDS = 600
+ABANDONED_SECONDS = 600  # a newer partial file may belong to a process that is still writing
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
-    """Write beside `path` and then rename, so that no reader ever sees half a file."""
+    """Write to a temporary file and rename it, so that no reader ever sees a partial file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def remove_abandoned(folder: Path) -> None:
-    """Remove what killed processes began to write. A recent one may be a live process's."""
+    """Delete the partial files that killed processes left in `folder`."""
     for partial in folder.glob(".*.partial"):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
@@ -34,12 +33,12 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def printable(text: str) -> str:
-    """Text whose control characters cannot steer a terminal."""
+    """Replace the control characters that a terminal would act on with question marks."""
     return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """One line of CSV in which no text can turn into a spreadsheet formula."""
+    """Return one line of CSV, escaping any text that a spreadsheet would run as a formula."""
     line = io.StringIO()
     csv.writer(line).writerow(f"'{cell}" if _is_formula(cell) else cell for cell in cells)
     return line.getvalue()

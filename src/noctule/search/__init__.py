@@ -1,4 +1,4 @@
-"""Population optimisers behind one ask/tell interface. They know nothing of ELMs or images."""
+"""Population-based optimisers with one ask/tell interface, independent of ELMs and images."""
 
 from noctule.search.catalogue import OPTIMIZERS, make_optimizer
 from noctule.search.loop import SearchResult, minimize

@@ -1,4 +1,4 @@
-"""The optimisers that the papers compare with: random search, PSO, GA and ACO."""
+"""The baseline optimisers that the papers compare with: random search, PSO, GA and ACO."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from noctule.search.optimizer import Optimizer
 
 
 class RandomSearch(Optimizer):
-    """Every candidate is drawn afresh."""
+    """Uniform random search, the control that every other optimiser has to beat."""
 
     def propose(self) -> Array:
         return self.uniform(self.population, self.dimensions)
@@ -17,7 +17,10 @@ class RandomSearch(Optimizer):
 
 @dataclass(eq=False)
 class ParticleSwarm(Optimizer):
-    """Particles are drawn to their own best places, kept in `positions`, and to the swarm's."""
+    """Particle swarm optimisation with an inertia weight (Shi and Eberhart 1998).
+
+    Each particle is attracted to its own best point, kept in `positions`, and to the swarm's best.
+    """
 
     inertia: float = 0.7
     own_pull: float = 2.2
@@ -35,23 +38,25 @@ class ParticleSwarm(Optimizer):
             + self.swarm_pull * swarm * (self.best - self.particles)
         ).clip(-self.top_speed, self.top_speed)
         self.particles = self.particles + self.velocities
-        # Bouncing keeps the swarm from settling on a wall.
+        # Particles bounce off the bounds, so that the swarm does not settle on them.
         self.velocities[abs(self.particles - 0.5) > 0.5] *= -1
         return np.asarray(self.particles)
 
 
 @dataclass(eq=False)
 class Genetic(Optimizer):
-    """The best of parents and children survive. About one gene of each child mutates."""
+    """A real-coded genetic algorithm with tournaments, blend crossover and Gaussian mutation.
+
+    About one gene of each child mutates. The best of the parents and children survive.
+    """
 
     blend: float = 0.5
     mutation_width: float = 0.1
 
     def propose(self) -> Array:
         first, second = self.members(2, 2, self.population)
-        mother, father = self.positions[
-            np.where(self.costs[first] <= self.costs[second], first, second)
-        ]
+        winners = np.where(self.costs[first] <= self.costs[second], first, second)
+        mother, father = self.positions[winners]
         share, mutate = self.uniform(2, self.population, self.dimensions)
         children: Array = mother + ((1 + 2 * self.blend) * share - self.blend) * (father - mother)
         mutated = mutate < min(0.5, 1 / self.dimensions)
@@ -64,7 +69,10 @@ class Genetic(Optimizer):
 
 @dataclass(eq=False)
 class AntColony(Optimizer):
-    """For each coordinate an ant picks a member of the ranked archive and samples around it."""
+    """Ant colony optimisation for continuous domains (Socha and Dorigo 2008).
+
+    For each coordinate, an ant picks a member of the ranked archive and samples around it.
+    """
 
     locality: float = 0.3
     evaporation: float = 0.8

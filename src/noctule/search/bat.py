@@ -1,4 +1,8 @@
-"""The bat algorithm (Yang 2010). Equation numbers are those of Zhu et al. 2023."""
+"""The bat algorithm (Yang 2010) and its chaotic variants.
+
+Equation numbers refer to Zhu et al. 2023 in `Bat`, and to Lu et al. 2020 in the chaotic maps and
+`ChaoticBat`.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,7 +13,8 @@ import numpy as np
 from noctule.foundation.types import Array
 from noctule.search.optimizer import Optimizer
 
-CUBIC_LIMIT = 2 / 3**0.5  # the cubic map diverges beyond it
+CUBIC_LIMIT = 2 / 3**0.5  # the cubic map diverges beyond this value
+TARGET_SUCCESS = 0.2  # the walks get longer while more than this share of them beat the best
 
 
 @dataclass(eq=False)
@@ -44,7 +49,7 @@ class Bat(Optimizer):
         return candidates
 
     def fly(self) -> Array:
-        """Where each bat's velocity takes it (Eq. 9)."""
+        """Return the position to which each bat's velocity takes it (Eq. 9)."""
         return np.asarray(self.positions + self.velocities)
 
     def accept(self, candidates: Array, costs: Array) -> None:
@@ -52,33 +57,34 @@ class Bat(Optimizer):
         self.replace(moved, candidates, costs)
         self.loudnesses[moved] *= 0.9  # Eq. 11
         self.pulse_rates[moved] = self.pulse_rate * -math.expm1(-0.99 * self.generation)  # Eq. 12
-        # Ours. Eq. 10 gives the walk no unit and loudness fades too slowly to home in, so the
-        # reach grows while more than a fifth of the walks beat the best, and shrinks otherwise.
+        # Adapting the reach is our addition: Eq. 10 gives the walk no scale, and the loudness
+        # decays too slowly for the search to converge.
         if walks := np.count_nonzero(self.walking):
             success = np.count_nonzero(costs[self.walking] < self.best_cost) / walks
-            self.reach = min(self.reach * math.exp(success - 0.2), 1 / self.loudnesses.max())
+            growth = math.exp(success - TARGET_SUCCESS)
+            self.reach = min(self.reach * growth, 1 / self.loudnesses.max())
 
 
 def gauss_map(unit: Array) -> Array:
-    """Eq. 16, less its long-run mean so that the bats do not drift upward."""
-    inverse = 1 / np.maximum(unit, 2.0**-30)  # a whole number at 0, which Eq. 16 maps to 0
+    """Apply the Gauss map (Eq. 16), minus its long-run mean so that bats do not drift upward."""
+    inverse = 1 / np.maximum(unit, 2.0**-30)  # an integer at 0, so 0 maps to 0 as in Eq. 16
     return np.asarray(inverse - np.floor(inverse) - float(1 / np.log(2) - 1))
 
 
 def logistic_map(unit: Array) -> Array:
-    """Eq. 17 with r = 4, less its long-run mean."""
+    """Apply the logistic map (Eq. 17) with r = 4, minus its long-run mean."""
     return np.asarray(4 * unit * (1 - unit) - 0.5)
 
 
 def cubic_map(unit: Array) -> Array:
-    """Eq. 18 on its own domain, and back in widths of the unit cube."""
+    """Apply the cubic map (Eq. 18) on its own domain, and rescale the result to the unit cube."""
     value = (2 * unit - 1) * CUBIC_LIMIT
     return np.asarray(3 * value * (1 - value * value) / (2 * CUBIC_LIMIT))
 
 
 @dataclass(eq=False)
 class ChaoticBat(Bat):
-    """The bat algorithm with Eq. 20 for its flight."""
+    """The bat algorithm with a chaotic term added to each flight (Eq. 20)."""
 
     chaotic_map: Callable[[Array], Array] = gauss_map
     chaos_weight: float = 0.3

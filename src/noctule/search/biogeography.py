@@ -11,10 +11,10 @@ from noctule.search.optimizer import Optimizer
 
 @dataclass(eq=False)
 class Biogeography(Optimizer):
-    """Good habitats give their values to poor ones.
+    """Good habitats pass their values to poor ones by migration.
 
-    A receiver a moves to a + momentum (b - a) for a donated b, so 1 is plain migration. That rule
-    is a reconstruction: the equations of Sun et al. 2021 were not available.
+    A value a that receives b becomes a + momentum (b - a), so a momentum of 1 is plain migration.
+    This rule is a reconstruction, because the equations of Sun et al. 2021 were not available.
     """
 
     momentum: float = 1.0
@@ -25,8 +25,8 @@ class Biogeography(Optimizer):
         count = self.population
         species = np.arange(count - 1, -1, -1)  # by rank, best first
         self.immigration = 1 - species / count
-        self.roulette = np.cumsum(species) / species.sum()  # of emigration rates, k / n
-        # The steady-state chance of k species is binomial; unlikely counts mutate most.
+        self.roulette = np.cumsum(species) / species.sum()  # emigration rates are k / n
+        # The steady-state probability of k species is binomial; unlikely counts mutate most.
         chances = np.array([math.comb(count, k) / math.comb(count, count // 2) for k in species])
         self.mutation_rates = max(self.mutation, 0.5 / self.dimensions) * (1 - chances)
 

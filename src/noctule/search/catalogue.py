@@ -32,7 +32,7 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
 
 
 def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
-    """An optimiser to drive by `ask` and `tell`. `options` are its class's fields."""
+    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
     if name not in OPTIMIZERS:
         raise unknown("optimizer", name, OPTIMIZERS)
     allowed = list(signature(OPTIMIZERS[name]).parameters)[2:]

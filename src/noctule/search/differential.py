@@ -1,4 +1,4 @@
-"""Adaptive differential evolution. The MS paper describes it in words; the equations are ours."""
+"""The multiple sclerosis paper's adaptive differential evolution, with equations of our own."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from noctule.search.optimizer import Optimizer
 
 @dataclass(eq=False)
 class DifferentialEvolution(Optimizer):
-    """Current-to-elite mutation whose factor shrinks as the mean cost nears the best."""
+    """Current-to-elite mutation, with a factor that shrinks as the mean cost nears the best."""
 
     smallest_factor: float = 0.7
     largest_factor: float = 0.9

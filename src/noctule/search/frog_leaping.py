@@ -1,4 +1,7 @@
-"""Shuffled frog leaping (Eusuff and Lansey 2003). Equation numbers are the MS paper's."""
+"""Shuffled frog leaping (Eusuff and Lansey 2003).
+
+Equation numbers refer to the multiple sclerosis paper.
+"""
 
 from dataclasses import dataclass
 
@@ -10,9 +13,9 @@ from noctule.search.optimizer import Optimizer
 
 @dataclass(eq=False)
 class FrogLeaping(Optimizer):
-    """In each memeplex a poor frog leaps at a good one, then at the best, then starts afresh.
+    """A poor frog leaps towards a good one, then towards the best, then restarts at random.
 
-    The memeplexes work side by side: one `ask` has a frog for each that has not yet improved.
+    The memeplexes run in parallel: `ask` returns one frog for each that has not yet improved.
     """
 
     population: int = 50
@@ -20,7 +23,7 @@ class FrogLeaping(Optimizer):
     submemeplex: int = 3
     local_steps: int = 5
     longest_leap: float = 1.0
-    overshoot: float = 2.0  # ours: at 1, as printed, frogs never leave their first hull
+    overshoot: float = 2.0  # with the paper's 1, leaps never leave the initial convex hull
 
     def prepare(self) -> None:
         self.memeplexes = max(1, min(self.memeplexes, self.population // self.submemeplex))
@@ -46,15 +49,15 @@ class FrogLeaping(Optimizer):
         self.attempt = self.attempt + 1 if len(self.leapers) else 0
 
     def _choose_frogs(self) -> tuple[Array, Array]:
-        """The worst and the best frog of a submemeplex of each memeplex."""
+        """Draw a submemeplex from each memeplex, and return their worst and their best frogs."""
         size = self.population // self.memeplexes
-        if self.steps % self.local_steps == 0:  # shuffle: deal the sorted frogs round the table
+        if self.steps % self.local_steps == 0:  # shuffle: deal out the sorted frogs in turn
             dealt = self.costs.argsort(kind="stable")[: size * self.memeplexes]
             self.members_of = dealt.reshape(size, self.memeplexes).T
         self.steps += 1
         each = np.arange(self.memeplexes)
         ranked = self.members_of[each[:, None], self.costs[self.members_of].argsort(kind="stable")]
-        # Eq. 17's triangular weights; the smallest keys are a draw without replacement.
+        # Taking the smallest keys draws without replacement, with Eq. 17's triangular weights.
         keys = -np.log1p(-self.uniform(self.memeplexes, size)) / np.arange(size, 0, -1)
         drawn = keys.argsort()[:, : self.submemeplex]
         return ranked[each, drawn.max(axis=1)], ranked[each, drawn.min(axis=1)]

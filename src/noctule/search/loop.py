@@ -1,4 +1,4 @@
-"""The one search loop."""
+"""The search loop, and the mapping from the optimisers' unit cube to the caller's variables."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,14 +21,14 @@ KINDS = ("real", "log", "integer", "binary")
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
-    """What a search found.
+    """The result of a search.
 
     Attributes:
-        x: (dimensions,), the best point.
-        fun: its cost; infinite if no candidate had a finite one.
-        nfev: how many candidates were evaluated.
-        history: (generations, 2): evaluations so far, and the best cost so far.
-        first: the cost of the first candidate, which is `start` where one was given.
+        x: the best point, of shape (dimensions,).
+        fun: the cost of `x`. It is infinite if no candidate had a finite cost.
+        nfev: the number of candidates evaluated.
+        history: a row for each generation, with the evaluations and the best cost so far.
+        first: the cost of the first candidate, which is `start` if one was given.
     """
 
     x: Array
@@ -53,33 +53,34 @@ def minimize(
     options: Mapping[str, Any] | None = None,
     progress: Progress = silent,
 ) -> SearchResult:
-    """Find the point of least cost.
+    """Search for the point with the lowest cost.
 
     Args:
-        cost: maps (candidates, dimensions) to (candidates,). NaN and infinity count as worst.
-        bounds: (dimensions, 2), the lowest and highest value of each variable.
+        cost: a function from points (candidates, dimensions) to their costs (candidates,).
+            NaN and infinity count as the worst cost.
+        bounds: the lowest and highest value of each variable, of shape (dimensions, 2).
         optimizer: a name in `noctule.search.OPTIMIZERS`.
-        max_evaluations: spent exactly, unless `target` or `patience` stops the search.
-        kinds: "real", "log", "integer" or "binary", for all variables or for each.
-        population: by default 20, and 50 for "sfla".
+        max_evaluations: the exact budget, unless `target` or `patience` stops the search earlier.
+        kinds: "real", "log", "integer" or "binary", given once or for each variable.
+        population: the population size. The default is 20, or 50 for "sfla".
         start: a point to evaluate first, so that the result is no worse than it.
-        target: stop at this cost.
+        target: stop when this cost is reached.
         patience: stop after this many evaluations without a better cost.
         options: the optimiser's own settings.
     """
     if max_evaluations < 1:
         raise InputError(f"max_evaluations is {max_evaluations}; it must be 1 or more.")
     space = Space(bounds, kinds)
-    sized = {} if population is None else {"population": population}
-    searcher = make_optimizer(optimizer, space.dimensions, seed, **sized, **(options or {}))
+    size_option = {} if population is None else {"population": population}
+    algorithm = make_optimizer(optimizer, space.dimensions, seed, **size_option, **(options or {}))
     if start is not None:
-        searcher.positions[0] = searcher.best = space.encode(start).astype(searcher.dtype)
+        algorithm.positions[0] = algorithm.best = space.encode(start).astype(algorithm.dtype)
     history: list[tuple[int, float]] = []
     spent = improved_at = 0
-    while spent < max_evaluations and searcher.best_cost > target:
-        asked = searcher.ask()
-        batch = min(len(asked), int(max_evaluations) - spent)
-        costs = np.asarray(cost(space.decode(asked[:batch])), dtype=float)
+    while spent < max_evaluations and algorithm.best_cost > target:
+        candidates = algorithm.ask()
+        batch = min(len(candidates), int(max_evaluations) - spent)
+        costs = np.asarray(cost(space.decode(candidates[:batch])), dtype=float)
         if costs.shape != (batch,):
             raise InputError(
                 f"cost returned shape {costs.shape} for {batch} candidates. It must map "
@@ -87,23 +88,22 @@ def minimize(
             )
         if not spent:
             first = float(costs[0])
-        before = searcher.best_cost
-        searcher.tell(
-            costs if batch == len(asked) else np.r_[costs, [np.inf] * (len(asked) - batch)]
-        )
+        previous_best = algorithm.best_cost
+        skipped = len(candidates) - batch
+        algorithm.tell(np.r_[costs, [np.inf] * skipped] if skipped else costs)
         spent += batch
-        improved_at = spent if searcher.best_cost < before else improved_at
-        history.append((spent, searcher.best_cost))
+        improved_at = spent if algorithm.best_cost < previous_best else improved_at
+        history.append((spent, algorithm.best_cost))
         progress("Searching", spent, max_evaluations)
         stop_if_abandoned()
         if patience is not None and spent - improved_at >= patience:
             break
-    best = space.decode(searcher.best[None])[0]
-    return SearchResult(best, searcher.best_cost, spent, np.array(history), first)
+    best = space.decode(algorithm.best[None])[0]
+    return SearchResult(best, algorithm.best_cost, spent, np.array(history), first)
 
 
 class Space:
-    """A box of variables. Bounds are inclusive; a binary variable's are (0, 1)."""
+    """The variables' kinds and bounds. Bounds are inclusive, and (0, 1) for a binary variable."""
 
     def __init__(self, bounds: ArrayLike, kinds: str | Sequence[str] = "real") -> None:
         box = np.array(bounds, dtype=float)
@@ -122,16 +122,16 @@ class Space:
         if (box[logs] <= 0).any():
             raise InputError("The bounds of a log-scaled variable must be above 0.")
         if (box[self.whole] % 1).any() or (box[binaries] != (0, 1)).any():
-            raise InputError("Bounds must be whole for an integer, and (0, 1) for a binary.")
+            raise InputError("Integer variables need whole bounds, and binary ones need (0, 1).")
         self.dimensions = len(box)
         self.lowest, self.highest = box.T.copy()
         box[logs] = np.log(box[logs])
-        box[self.whole] += (-0.5, 0.5)  # the end values get as much of the cube as the others
+        box[self.whole] += (-0.5, 0.5)  # so that the end values are as likely as the others
         self.origin, self.width = box[:, 0].copy(), box[:, 1] - box[:, 0]
         self.may_overshoot = bool((self.origin + self.width != self.highest).any())
 
     def decode(self, unit: Array) -> Array:
-        """(candidates, dimensions) in the cube to the variables' own values, in the same dtype."""
+        """Map (candidates, dimensions) from the unit cube to the variables, keeping the dtype."""
         values: Array = unit * self.width.astype(unit.dtype, copy=False)
         values += self.origin.astype(unit.dtype, copy=False)
         if len(self.logs):
@@ -141,7 +141,7 @@ class Space:
         return values.clip(self.lowest, self.highest, out=values) if self.may_overshoot else values
 
     def encode(self, point: ArrayLike) -> Array:
-        """The place in the cube of one point."""
+        """Map one point from the variables to the unit cube."""
         values = np.array(point, dtype=float)
         if (
             values.shape != self.origin.shape

@@ -1,4 +1,4 @@
-"""The ask/tell interface. An algorithm adds only its update rule."""
+"""The ask/tell interface, to which each algorithm adds only its update rule."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,17 +9,19 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 
 SMALLEST_POPULATION = 4
+MAX_FLOAT64_DIMENSIONS = 10_000  # larger searches, as over network weights, are memory-bound
 
 
 @dataclass(eq=False)
 class Optimizer(ABC):
-    """Minimises over the unit cube, a whole population at a time.
+    """An optimiser that minimises over the unit cube, a whole population at a time.
 
     Attributes:
-        positions: (population, dimensions); drawn at random, and free to edit before `ask`.
-        costs: (population,); infinite until told.
-        best, best_cost: the best candidate told so far.
-        generation: how many times `tell` has been called.
+        positions: the members, (population, dimensions). They start at random and may be edited
+            before `ask`.
+        costs: the members' costs, (population,). They are infinite until the first `tell`.
+        best, best_cost: the best candidate so far, and its cost.
+        generation: the number of calls to `tell`.
     """
 
     dimensions: int
@@ -31,8 +33,7 @@ class Optimizer(ABC):
             raise InputError(
                 f"population is {self.population}; it must be {SMALLEST_POPULATION} or more."
             )
-        # A search over a network's weights is bound by memory traffic, not by precision.
-        self.dtype = np.float32 if self.dimensions > 10_000 else np.float64
+        self.dtype = np.float32 if self.dimensions > MAX_FLOAT64_DIMENSIONS else np.float64
         self.positions = self.uniform(self.population, self.dimensions)
         self.costs: Array = np.full(self.population, np.inf)
         self.best: Array = self.positions[0].copy()
@@ -41,13 +42,13 @@ class Optimizer(ABC):
         self.prepare()
 
     def ask(self) -> Array:
-        """The next candidates, (candidates, dimensions), each value in [0, 1]."""
+        """Return the next candidates, (candidates, dimensions), with values in [0, 1]."""
         proposed = self.propose() if self.generation else self.positions
         self._asked: Array = proposed.clip(0, 1, out=proposed)
         return self._asked
 
     def tell(self, costs: Array) -> None:
-        """Take the costs of the candidates last asked for. NaN and infinity count as worst."""
+        """Record the costs of the last candidates. NaN and infinity count as the worst cost."""
         costs = np.where(np.isfinite(costs), costs, np.inf)
         winner = costs.argmin()
         best, best_cost = self.best, self.best_cost
@@ -65,14 +66,14 @@ class Optimizer(ABC):
 
     @abstractmethod
     def propose(self) -> Array:
-        """A new array of candidates. `ask` clips it to the cube."""
+        """Return a new array of candidates, which `ask` then clips to the unit cube."""
 
     def accept(self, candidates: Array, costs: Array) -> None:
-        """Update the population; `best` is still the old one. By default the better survives."""
+        """Update the population, before `best` changes. By default the better point is kept."""
         self.replace(costs <= self.costs, candidates, costs)
 
     def replace(self, chosen: Array, candidates: Array, costs: Array) -> None:
-        """Move the members marked in `chosen` to their candidates."""
+        """Replace the members marked in `chosen` with their candidates."""
         np.copyto(self.positions, candidates, where=chosen[:, None])
         np.copyto(self.costs, costs, where=chosen)
 
@@ -88,13 +89,13 @@ class Optimizer(ABC):
         self.rank()
 
     def uniform(self, *shape: int) -> Array:
-        """Draws from [0, 1)."""
+        """Draw uniform values from [0, 1)."""
         return self.random.random(shape, self.dtype)
 
     def normal(self, *shape: int) -> Array:
-        """Standard normal draws."""
+        """Draw standard normal values."""
         return self.random.standard_normal(shape, self.dtype)
 
     def members(self, *shape: int) -> Array:
-        """Indices of members, drawn with replacement."""
+        """Draw indices of members, with replacement."""
         return (self.random.random(shape) * self.population).astype(np.intp)

@@ -1,4 +1,4 @@
-"""A search's budget as settings, and its course as notes for the report."""
+"""Running a search from its settings, resuming it from a journal, and recording it for reports."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from noctule.search.loop import Cost
 
 
 class SearchSettings(Settings):
-    """`optimizer` "none" evaluates the starting point only, and "random" is the control."""
+    """The optimiser and its budget. "none" only evaluates the start; "random" is the control."""
 
     optimizer: str
     evaluations: int = Field(ge=1)
@@ -28,18 +28,18 @@ class SearchSettings(Settings):
 
     @field_validator("optimizer")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def _check_optimizer(cls, name: str) -> str:
         if name not in (*OPTIMIZERS, "none"):
             raise unknown("optimizer", name, (*OPTIMIZERS, "none"))
         return name
 
     @property
     def budget(self) -> int:
-        """How many candidates will be evaluated."""
+        """The number of candidates that will be evaluated."""
         return 1 if self.optimizer == "none" else self.evaluations
 
     def summary(self) -> str:
-        """Ends the sentence "... were"."""
+        """Describe the search, in words that complete "The parameters were ..."."""
         if self.optimizer == "none":
             return "left at their starting values"
         return f"searched by the optimiser '{self.optimizer}' ({self.evaluations} evaluations)"
@@ -47,14 +47,14 @@ class SearchSettings(Settings):
 
 @dataclass(frozen=True)
 class Searcher:
-    """One search, ready to run. With a `journal`, it goes on from where it was interrupted."""
+    """A search that is ready to run. With a `journal` file, it resumes after an interruption."""
 
     settings: SearchSettings
     seed: int
     journal: Path | None = None
 
     def run(self, cost: Cost, bounds: ArrayLike, start: ArrayLike, **more: Any) -> SearchResult:
-        """`minimize`, from `start`."""
+        """Call `minimize` with these settings, beginning at `start`."""
         search = self.settings
         name = "random" if search.optimizer == "none" else search.optimizer
         return minimize(
@@ -65,14 +65,33 @@ class Searcher:
             self.seed,
             population=search.population,
             start=start,
-            # A control has no use for the options of the optimiser that it stands in for.
+            # Random search would reject the options of the optimiser that it replaces.
             options={} if name == "random" else search.options,
             **more,
         )
 
 
+def with_journal(cost: Cost, file: Path) -> Cost:
+    """Wrap `cost` so that it replays the costs in `file` and then appends each new generation's.
+
+    This is enough to resume a search, because the seed and the costs decide an optimiser's state.
+    """
+    recorded = deque(read_checked_lines(file))
+    write_whole(file, "".join(map(checked_line, recorded)))
+
+    def replay_or_evaluate(candidates: Array) -> ArrayLike:
+        if recorded:
+            return np.array(recorded.popleft())
+        costs = np.asarray(cost(candidates), float)
+        with file.open("a", encoding="ascii", newline="") as journal:
+            journal.write(checked_line(costs.tolist()))
+        return costs
+
+    return replay_or_evaluate
+
+
 def search_note(title: str, cost: str, result: SearchResult) -> dict[str, Any]:
-    """What the report shows of a search."""
+    """Return the record of a search that the report shows."""
     history = [[int(spent), best] for spent, best in result.history.tolist() if best < float("inf")]
     return {
         "title": title,
@@ -81,19 +100,3 @@ def search_note(title: str, cost: str, result: SearchResult) -> dict[str, Any]:
         "best": result.fun,
         "history": history,
     }
-
-
-def with_journal(cost: Cost, file: Path) -> Cost:
-    """`cost`, which first replays the generations in `file`, and then adds a line for each."""
-    earlier = deque(read_checked_lines(file))
-    write_whole(file, "".join(map(checked_line, earlier)))
-
-    def replay_or_evaluate(candidates: Array) -> ArrayLike:
-        if earlier:
-            return np.array(earlier.popleft())
-        costs = np.asarray(cost(candidates), float)
-        with file.open("a", encoding="ascii", newline="") as journal:
-            journal.write(checked_line(costs.tolist()))
-        return costs
-
-    return replay_or_evaluate
