@@ -11,19 +11,19 @@ from torch import Tensor
 from noctule.elm.preprocessing import Targets
 from noctule.foundation.types import Array
 
-OFFSET_PRIOR = 5.0  # the offsets are pulled to zero as strongly as this many patients would pull
+OFFSET_PRIOR = 5.0  # the strength, counted in patients, of the prior that the offsets are zero
 SMALLEST_GAIN = 0.02  # a negative gain would turn noise into a reversed classifier
-GAINS = (0.5, 32.0)  # the range that suits scores which were fitted to one-hot targets
+GAIN_BOUNDS = (0.5, 32.0)  # the range that suits scores which were fitted to one-hot targets
 
 
 def fit_calibration(
     scores: Array, labels: Array, groups: Array, shares: Array
 ) -> dict[str, Tensor]:
-    """Fit a gain and class offsets under which all classes weigh the same.
+    """Fit a gain and class offsets, giving all classes the same weight.
 
     Args:
-        scores: (rows, classes), out of fold. If there are no rows, scores are taken as log-odds.
-        shares: (classes,), each class's share of the training rows.
+        scores: out-of-fold scores, (rows, classes). With no rows, later scores count as log-odds.
+        shares: each class's share of the training rows, (classes,).
     """
     classes = len(shares)
     gain, offsets = 1.0, np.zeros(classes)
@@ -34,7 +34,7 @@ def fit_calibration(
         # Platt's smoothed targets, so that separable scores do not give certainty.
         smoothing = (1 / (counts[labels] + 2))[:, None]
         targets = np.where(np.eye(classes)[labels], 1 - smoothing, smoothing / (classes - 1))
-        # Without rows of its own, a class's offset would only be pushed down.
+        # Fit no offsets if a class has no rows, because its offset would only be pushed down.
         penalty = OFFSET_PRIOR / len(np.unique(groups)) if counts.all() else None
         gain, offsets, _ = _fit_softmax(
             scores.astype(float) / spread, targets, weights, (SMALLEST_GAIN, None), penalty
@@ -45,7 +45,7 @@ def fit_calibration(
 
 
 def calibrate(state: Mapping[str, Tensor], scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the probabilities if all classes were equally common, and at the training shares."""
+    """Return the probabilities for equally common classes, and for the training class shares."""
     logits = scores * state["gain"] + state["offsets"]
     return logits.softmax(1), (logits + state["shares"].log()).softmax(1)
 
@@ -55,7 +55,7 @@ def fit_gain(scores: Tensor, targets: Targets) -> tuple[float, float]:
     smoothing = 1 / (len(scores) + 2)
     smoothed = (1 - smoothing) * targets.values + 1 / targets.classes
     rows, values, weights = (t.cpu().double().numpy() for t in (scores, smoothed, targets.weights))
-    gain, _, loss = _fit_softmax(rows, values, weights / weights.sum(), GAINS, None)
+    gain, _, loss = _fit_softmax(rows, values, weights / weights.sum(), GAIN_BOUNDS, None)
     return gain, loss
 
 
@@ -63,24 +63,25 @@ def _fit_softmax(
     scores: Array,
     targets: Array,
     weights: Array,
-    gains: tuple[float, float | None],
+    gain_bounds: tuple[float, float | None],
     penalty: float | None,
 ) -> tuple[float, Array, float]:
-    """Minimise the log loss of softmax(gain x scores + offsets).
+    """Minimise the log loss of softmax(gain x scores + offsets). Return gain, offsets and loss.
 
-    `penalty` is on the squared offsets, and None holds them at zero. This returns the gain, the
-    offsets and the loss.
+    `penalty` applies to the squared offsets. If it is None, the offsets stay at zero.
     """
-    is_free, pull = penalty is not None, penalty or 0.0
+    fit_offsets, strength = penalty is not None, penalty or 0.0
 
     def loss(values: Array) -> tuple[float, Array]:
         gain, offsets = values[0], values[1:]
         logs = log_softmax(gain * scores + offsets, axis=1)
         errors = weights[:, None] * (np.exp(logs) - targets)
-        cost = -weights @ (targets * logs).sum(1) + pull * offsets @ offsets / 2
-        return cost, np.r_[(errors * scores).sum(), is_free * errors.sum(0) + pull * offsets]
+        cost = -weights @ (targets * logs).sum(1) + strength * offsets @ offsets / 2
+        return cost, np.r_[
+            (errors * scores).sum(), fit_offsets * errors.sum(0) + strength * offsets
+        ]
 
     classes = scores.shape[1]
-    start, bounds = np.r_[1.0, np.zeros(classes)], [gains, *[(None, None)] * classes]
-    found = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B")
-    return float(found.x[0]), found.x[1:], float(found.fun)
+    start, bounds = np.r_[1.0, np.zeros(classes)], [gain_bounds, *[(None, None)] * classes]
+    result = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B")
+    return float(result.x[0]), result.x[1:], float(result.fun)

@@ -1,4 +1,4 @@
-"""The random hidden layer, and the fitness of many candidate layers at once."""
+"""ELMs with a hidden layer: fitting, scoring, and searching for the hidden weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,136 +11,28 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from noctule.elm.preprocessing import Targets, fit_scaling, standardise
-from noctule.elm.readout import (
-    Readout,
-    accumulate_gram,
-    feature_readout,
-    solve_ridge,
-)
+from noctule.elm.readout import Readout, accumulate_gram, feature_readout, solve_ridge
 from noctule.foundation.checkpoint import State
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.search import SearchResult
 from noctule.search.searcher import Searcher
 
-# The sigmoid is centred: the output layer's own constant makes that the same model, and the
-# Gram matrix is then far better conditioned.
+# Centring the sigmoid makes the Gram matrix far better conditioned. The model is the same, because
+# the output layer has an intercept.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": lambda values: values.sigmoid_().sub_(0.5),
     "tanh": Tensor.tanh_,
     "relu": Tensor.relu_,
 }
-CPU_VALUES = 2**19  # hidden values in one pass: what a core's cache holds
+CPU_VALUES = 2**19  # hidden values computed at a time, few enough to fit in a core's cache
 GPU_VALUES = 2**28
-
-RIDGE_ROWS = 10_000  # enough to choose the ridge that the search holds fixed
+RIDGE_ROWS = 10_000  # enough rows to choose the ridge that the search holds fixed
 SMALL_PRODUCT = 2e7  # multiplications; below this, reduced precision saves nothing
 
 
-def random_layer(inputs: int, nodes: int, seed: int) -> Tensor:
-    """(inputs + 1, nodes), uniform in [-1, 1]. The last row holds the biases."""
-    return 2 * torch.rand(inputs + 1, nodes, generator=torch.Generator().manual_seed(seed)) - 1
-
-
-def hidden_outputs(features: Tensor, layer: Tensor, activation: str) -> Tensor:
-    """(rows, nodes + 1) for standardised features; the last column is the constant 1."""
-    layer = layer.to(features)
-    values = torch.addmm(layer[-1], features, layer[:-1], alpha=_gain(features))
-    return torch.nn.functional.pad(ACTIVATIONS[activation](values), (0, 1), value=1.0)
-
-
-def fit_readout(
-    features: Tensor, targets: Targets, layer: Tensor, activation: str, ridge: float | None
-) -> Readout:
-    """The output layer. A ridge of 0 is the bare pseudo-inverse; None chooses the best."""
-
-    def hidden(rows: Tensor) -> Tensor:
-        return hidden_outputs(rows, layer, activation)
-
-    if ridge != 0:
-        return feature_readout(hidden, features, targets, ridge)
-    # An interpolating fit has no held-out scores to speak of: the best ridge's stand in.
-    best = feature_readout(hidden, features, targets)
-    root = targets.weights.sqrt()[:, None]
-    weights = torch.linalg.pinv(hidden(features) * root) @ (targets.values * root)
-    return Readout(weights, 0.0, best.out_of_fold, best.rows)
-
-
-@dataclass(frozen=True, eq=False)
-class LayerFitness:
-    """Fits an output layer on one set of rows and gives its squared error on another.
-
-    `dtype` is the precision of the large products; the solve is always in the rows' own.
-    """
-
-    train: Tensor
-    train_targets: Targets
-    validation: Tensor
-    validation_targets: Targets
-    activation: str
-    ridge: float
-    dtype: torch.dtype
-
-    def __call__(self, layers: Tensor) -> Tensor:
-        """(candidates,) for layers (candidates, inputs + 1, nodes)."""
-        budget = CPU_VALUES if self.train.is_cpu else GPU_VALUES
-        together = max(1, budget // (len(self.train) * layers.shape[2]))
-        parts = layers.split(together)
-        return torch.cat(
-            [self._errors(part.to(self.train.device, self.dtype), budget) for part in parts]
-        )
-
-    @cached_property
-    def _inputs(self) -> tuple[Tensor, Tensor]:
-        """Scaled, with a column of ones for the biases, so that one product does it all."""
-        train, validation = (
-            torch.nn.functional.pad((rows * _gain(rows)).to(self.dtype), (0, 1), value=1.0)
-            for rows in (self.train, self.validation)
-        )
-        return train, validation
-
-    def _errors(self, layers: Tensor, budget: int) -> Tensor:
-        (train, validation), targets, exact = self._inputs, self.train_targets, self.train.dtype
-        count, nodes = len(layers), layers.shape[2]
-        step = max(nodes + 1, 2 * budget // (count * nodes))
-        roots = targets.weights.sqrt()[:, None]
-        side_by_side = layers.transpose(0, 1).flatten(1)
-
-        def hidden(rows: Tensor) -> Tensor:
-            values = ACTIVATIONS[self.activation](rows @ side_by_side)
-            return values.view(len(rows), count, nodes).transpose(0, 1)
-
-        # The constant and the targets are further columns, so that one product gives both sides.
-        tails = torch.cat([torch.ones_like(roots), targets.values], dim=1).expand(count, -1, -1)
-        if self.ridge == 0 or len(train) <= nodes:
-            weighted = torch.cat([hidden(train).to(exact), tails[..., :1]], dim=2) * roots
-            values = (targets.values * roots).expand(count, -1, -1)
-            if self.ridge == 0:
-                weights = torch.linalg.pinv(weighted) @ values
-            else:
-                weights = weighted.mT @ solve_ridge(weighted @ weighted.mT, values, self.ridge)
-        else:
-            chunks = zip(train.split(step), tails.split(step, 1), roots.split(step), strict=True)
-            joined = (
-                torch.cat([hidden(rows), tail.to(self.dtype)], dim=2).mul_(root.to(self.dtype))
-                for rows, tail, root in chunks
-            )
-            width = nodes + tails.shape[2]
-            moments = self.train.new_zeros(count, width, width)
-            accumulate_gram(((rows, rows) for rows in joined), moments)
-            gram, right = moments[:, : nodes + 1].split([nodes + 1, targets.classes], dim=2)
-            weights = solve_ridge(gram, right, self.ridge)
-        scores = [hidden(rows).to(exact) @ weights[:, :-1] for rows in validation.split(step)]
-        return self.validation_targets.squared_error(torch.cat(scores, dim=1) + weights[:, -1:])
-
-
-def _gain(features: Tensor) -> float:
-    """Gives the weighted sums unit variance, so that sigmoids neither saturate nor stay linear."""
-    return float((3 / features.shape[1]) ** 0.5)
-
-
 class RidgeSettings(Settings):
-    """The penalty on the output weights. 0 is the bare pseudo-inverse that the papers print."""
+    """The penalty on the output weights. 0 gives the plain pseudo-inverse, as in the papers."""
 
     ridge: Literal["auto"] | NonNegativeFloat
 
@@ -151,7 +43,7 @@ class RidgeSettings(Settings):
 
 
 class ELMSettings(RidgeSettings):
-    """An ELM with a hidden layer. The papers print the `fitness` "training"."""
+    """The settings of an ELM with a hidden layer. The papers use the `fitness` "training"."""
 
     hidden_nodes: int = Field(ge=1)
     activation: Literal["sigmoid", "tanh", "relu"]
@@ -160,23 +52,51 @@ class ELMSettings(RidgeSettings):
 
 @dataclass(frozen=True, eq=False)
 class FittedELM:
-    """Everything learnt, and the output layer's own account of it."""
+    """The state of a fitted ELM, and its readout with the ridge and out-of-fold scores."""
 
     state: State
     readout: Readout
 
 
+def random_layer(inputs: int, nodes: int, seed: int) -> Tensor:
+    """Draw weights (inputs + 1, nodes) uniformly from [-1, 1]. The last row holds the biases."""
+    return 2 * torch.rand(inputs + 1, nodes, generator=torch.Generator().manual_seed(seed)) - 1
+
+
+def hidden_outputs(features: Tensor, layer: Tensor, activation: str) -> Tensor:
+    """Return the activations (rows, nodes + 1) of standardised features. The last column is 1."""
+    layer = layer.to(features)
+    values = torch.addmm(layer[-1], features, layer[:-1], alpha=_gain(features))
+    return torch.nn.functional.pad(ACTIVATIONS[activation](values), (0, 1), value=1.0)
+
+
+def fit_readout(
+    features: Tensor, targets: Targets, layer: Tensor, activation: str, ridge: float | None
+) -> Readout:
+    """Fit the output layer. A ridge of 0 gives the pseudo-inverse, and None chooses the best."""
+
+    def hidden(rows: Tensor) -> Tensor:
+        return hidden_outputs(rows, layer, activation)
+
+    if ridge != 0:
+        return feature_readout(hidden, features, targets, ridge)
+    # An interpolating fit has no useful out-of-fold scores, so use those of the best ridge.
+    best = feature_readout(hidden, features, targets)
+    root = targets.weights.sqrt()[:, None]
+    weights = torch.linalg.pinv(hidden(features) * root) @ (targets.values * root)
+    return Readout(weights, 0.0, best.out_of_fold, best.rows)
+
+
 def fit_elm(features: Tensor, targets: Targets, settings: ELMSettings, layer: Tensor) -> FittedELM:
-    """Standardise, and solve for the output weights above this hidden layer."""
+    """Standardise the features and fit the output weights for this hidden layer."""
     scaling, layer = fit_scaling(features, targets.weights), layer.to(features)
-    readout = fit_readout(
-        standardise(scaling, features), targets, layer, settings.activation, settings.fixed_ridge
-    )
+    features = standardise(scaling, features)
+    readout = fit_readout(features, targets, layer, settings.activation, settings.fixed_ridge)
     return FittedELM({**scaling, "layer": layer, "output": readout.weights}, readout)
 
 
 def elm_scores(state: State, features: Tensor, activation: str) -> Tensor:
-    """(rows, classes)."""
+    """Return the scores (rows, classes) of a fitted ELM."""
     hidden = hidden_outputs(standardise(state, features), state["layer"], activation)
     return hidden @ state["output"]
 
@@ -193,16 +113,16 @@ def search_layer(
     start = random_layer(features.shape[1], settings.hidden_nodes, searcher.seed)
     features = standardise(fit_scaling(features, targets.weights), features)
     validation = validation.to(features.device)
-    learning = ~validation
+    training = ~validation
     if settings.fitness == "training" or not validation.any():
-        learning = validation = torch.ones_like(validation)
-    train, train_targets = features[learning], targets.take(learning)
+        training = validation = torch.ones_like(validation)
+    train, train_targets = features[training], targets.take(training)
     if (ridge := settings.fixed_ridge) is None:
         rows = train_targets.sample(RIDGE_ROWS, searcher.seed)
         ridge = fit_readout(
             train[rows], train_targets.take(rows), start, settings.activation, None
         ).ridge
-    worthwhile = len(train) * start.numel() > SMALL_PRODUCT and ridge > 0
+    may_reduce = len(train) * start.numel() > SMALL_PRODUCT and ridge > 0
     fitness = LayerFitness(
         train,
         train_targets,
@@ -210,7 +130,7 @@ def search_layer(
         targets.take(validation),
         settings.activation,
         ridge,
-        hardware.dtype if worthwhile and hardware.dtype == torch.bfloat16 else features.dtype,
+        hardware.dtype if may_reduce and hardware.dtype == torch.bfloat16 else features.dtype,
     )
     result = searcher.run(
         lambda layers: fitness(torch.from_numpy(layers).view(-1, *start.shape)).cpu().numpy(),
@@ -218,3 +138,76 @@ def search_layer(
         start.flatten().numpy(),
     )
     return torch.from_numpy(result.x).view_as(start), result
+
+
+@dataclass(frozen=True, eq=False)
+class LayerFitness:
+    """The validation error of candidate hidden layers, each with its own fitted output layer.
+
+    `dtype` is the precision of the large products. Systems are solved in the precision of `train`.
+    """
+
+    train: Tensor
+    train_targets: Targets
+    validation: Tensor
+    validation_targets: Targets
+    activation: str
+    ridge: float
+    dtype: torch.dtype
+
+    def __call__(self, layers: Tensor) -> Tensor:
+        """Return the squared error of each of the layers (candidates, inputs + 1, nodes)."""
+        budget = CPU_VALUES if self.train.is_cpu else GPU_VALUES
+        batch_size = max(1, budget // (len(self.train) * layers.shape[2]))
+        parts = (part.to(self.train.device, self.dtype) for part in layers.split(batch_size))
+        return torch.cat([self._errors(part, budget) for part in parts])
+
+    @cached_property
+    def _inputs(self) -> tuple[Tensor, Tensor]:
+        """The scaled rows, with a column of ones so that one product also adds the biases."""
+        train, validation = (
+            torch.nn.functional.pad((rows * _gain(rows)).to(self.dtype), (0, 1), value=1.0)
+            for rows in (self.train, self.validation)
+        )
+        return train, validation
+
+    def _errors(self, layers: Tensor, budget: int) -> Tensor:
+        train, validation = self._inputs
+        targets, solve_dtype = self.train_targets, self.train.dtype
+        count, nodes = len(layers), layers.shape[2]
+        step = max(nodes + 1, 2 * budget // (count * nodes))
+        roots = targets.weights.sqrt()[:, None]
+        all_nodes = layers.transpose(0, 1).flatten(1)
+
+        def hidden(rows: Tensor) -> Tensor:
+            values = ACTIVATIONS[self.activation](rows @ all_nodes)
+            return values.view(len(rows), count, nodes).transpose(0, 1)
+
+        # With the constant and the targets as extra columns, one product gives both H'H and H'T.
+        extras = torch.cat([torch.ones_like(roots), targets.values], dim=1).expand(count, -1, -1)
+        if self.ridge == 0 or len(train) <= nodes:
+            weighted = torch.cat([hidden(train).to(solve_dtype), extras[..., :1]], dim=2) * roots
+            values = (targets.values * roots).expand(count, -1, -1)
+            if self.ridge == 0:
+                weights = torch.linalg.pinv(weighted) @ values
+            else:
+                weights = weighted.mT @ solve_ridge(weighted @ weighted.mT, values, self.ridge)
+        else:
+            chunks = zip(train.split(step), extras.split(step, 1), roots.split(step), strict=True)
+            joined = (
+                torch.cat([hidden(rows), extra.to(self.dtype)], dim=2).mul_(root.to(self.dtype))
+                for rows, extra, root in chunks
+            )
+            width = nodes + extras.shape[2]
+            moments = self.train.new_zeros(count, width, width)
+            accumulate_gram(((rows, rows) for rows in joined), moments)
+            gram, right = moments[:, : nodes + 1].split([nodes + 1, targets.classes], dim=2)
+            weights = solve_ridge(gram, right, self.ridge)
+        scores = [hidden(rows).to(solve_dtype) @ weights[:, :-1] for rows in validation.split(step)]
+        return self.validation_targets.squared_error(torch.cat(scores, dim=1) + weights[:, -1:])
+
+
+def _gain(features: Tensor) -> float:
+    """Return the scale that gives the weighted sums unit variance."""
+    # At this scale a sigmoid neither saturates nor stays linear.
+    return float((3 / features.shape[1]) ** 0.5)

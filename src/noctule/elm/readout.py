@@ -1,4 +1,7 @@
-"""Output weights, with the ridge chosen by exact leave-one-group-out error."""
+"""Ridge regression for the output weights, with exact out-of-fold scores that need no refitting.
+
+Unless a ridge is given, the one with the lowest leave-one-group-out error is chosen.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,8 +12,9 @@ from torch import Tensor
 from noctule.elm.preprocessing import Targets
 
 RIDGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # times the mean squared row norm
-CHUNK_ROWS = 4096
-SCORED_ROWS = 2000
+CHUNK_ROWS = 4096  # rows processed at a time, to limit memory
+SCORED_ROWS = 2000  # about this many rows get out-of-fold scores, to limit time on large data
+JITTER_ATTEMPTS = 16  # enough tenfold steps to grow from rounding error to the diagonal's size
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +22,8 @@ class Readout:
     """A fitted output layer.
 
     Attributes:
-        weights: (columns, classes).
-        out_of_fold: scores of the rows `rows`, each made without the row's own group.
+        weights: the output weights, (columns, classes).
+        out_of_fold: a score for each index in `rows`, from a fit without that row's group.
     """
 
     weights: Tensor
@@ -29,7 +33,7 @@ class Readout:
 
 
 def kernel_readout(kernel: Tensor, targets: Targets, ridge: float | None = None) -> Readout:
-    """Dual weights for a (rows, rows) kernel. Without `ridge`, the best of `RIDGES`."""
+    """Fit the dual weights for a kernel matrix of shape (rows, rows)."""
     scale = max(float(kernel.diagonal() @ targets.weights / targets.weights.sum()), 1e-12)
     rows = torch.arange(len(kernel), device=kernel.device)
 
@@ -39,7 +43,7 @@ def kernel_readout(kernel: Tensor, targets: Targets, ridge: float | None = None)
         )
         return Readout(dual, ridge, scores, rows)
 
-    return fit(ridge) if ridge is not None else _best(lambda share: fit(share * scale), targets)
+    return fit(ridge) if ridge is not None else _choose_ridge(fit, scale, targets)
 
 
 def feature_readout(
@@ -48,7 +52,7 @@ def feature_readout(
     targets: Targets,
     ridge: float | None = None,
 ) -> Readout:
-    """Weights on `features_of(inputs)`, which is computed in chunks and never held whole."""
+    """Fit weights on `features_of(inputs)`, computing many rows in chunks to save memory."""
     width = features_of(inputs[:1]).shape[1]
     if len(inputs) <= width:  # the kernel is the smaller matrix
         features = features_of(inputs)
@@ -59,76 +63,38 @@ def feature_readout(
     chunks = zip(*(t.split(CHUNK_ROWS) for t in (inputs, targets.values, roots)), strict=True)
     scaled = ((features_of(rows) * root, values * root) for rows, values, root in chunks)
     accumulate_gram(((rows, rows, values) for rows, values in scaled), gram, right)
-    # One decomposition serves every ridge and every held-out group.
-    variances, axes = torch.linalg.eigh(gram)
-    variances = variances.clamp(min=0) + variances[-1] * torch.finfo(inputs.dtype).eps + 1e-30
-    right = axes.T @ right
+    # One decomposition serves every ridge and every left-out group.
+    eigenvalues, eigenvectors = torch.linalg.eigh(gram)
+    eigenvalues = eigenvalues.clamp(min=0) + eigenvalues[-1] * torch.finfo(inputs.dtype).eps + 1e-30
+    right = eigenvectors.T @ right
     rows = targets.sample(SCORED_ROWS)
     scored, root = targets.take(rows), roots[rows].cpu().double()
-    rotated = torch.cat([features_of(c) @ axes.to(c) for c in inputs[rows].split(CHUNK_ROWS)])
+    rotated = torch.cat(
+        [features_of(c) @ eigenvectors.to(c) for c in inputs[rows].split(CHUNK_ROWS)]
+    )
     weighted = rotated.cpu().double() * root
     values = scored.values.cpu().double() * root
 
     def fit(ridge: float) -> Readout:
-        scores = _without_own_group(weighted, values, variances + ridge, right, scored.blocks)
-        weights = axes @ (right / (variances + ridge)[:, None])
+        scores = _primal_scores(weighted, values, eigenvalues + ridge, right, scored.blocks)
+        weights = eigenvectors @ (right / (eigenvalues + ridge)[:, None])
         return Readout(weights.to(inputs), ridge, (scores / root).to(inputs), rows)
 
-    scale = float(variances.sum() / targets.weights.sum().cpu())
-    return fit(ridge) if ridge is not None else _best(lambda share: fit(share * scale), scored)
+    scale = float(eigenvalues.sum() / targets.weights.sum().cpu())
+    return fit(ridge) if ridge is not None else _choose_ridge(fit, scale, scored)
 
 
-def _best(fit: Callable[[float], Readout], scored: Targets) -> Readout:
-    return min(
-        map(fit, RIDGES), key=lambda readout: float(scored.squared_error(readout.out_of_fold))
-    )
-
-
-def _without_own_group(
-    rows: Tensor, values: Tensor, diagonal: Tensor, right: Tensor, blocks: list[Tensor]
-) -> Tensor:
-    """Held-out scores where the regularised Gram matrix is `diag(diagonal)`."""
-    scores = torch.empty_like(values)
-    for block in (block.cpu() for block in blocks):
-        own, truth = rows[block], values[block]
-        if block.shape[1] <= len(diagonal):
-            shrunk = own / diagonal
-            scores[block] = truth - solve_ridge(-shrunk @ own.mT, truth - shrunk @ right, 1.0)
-        else:  # a large group: take its share out of the Gram matrix instead
-            scores[block] = own @ solve_ridge(-own.mT @ own, right - own.mT @ truth, diagonal)
-    return scores
-
-
-def factorise(gram: Tensor, ridge: Tensor | float) -> Tensor:
-    """The lower Cholesky factor of `gram + diag(ridge)`, for (..., n, n).
-
-    Where rounding leaves a matrix short of positive definite, its ridge is raised until it is.
-    """
-    shifted = gram.clone()
-    diagonal = shifted.diagonal(dim1=-2, dim2=-1)
-    diagonal += ridge
-    jitter = torch.finfo(gram.dtype).eps * diagonal.abs().amax(-1, keepdim=True).clamp(min=1e-12)
-    for _ in range(16):
-        factor: Tensor
-        factor, failed = torch.linalg.cholesky_ex(shifted)
-        if not failed.any():
-            return factor
-        jitter = jitter * 10
-        diagonal += jitter * (failed > 0)[..., None]
-    raise FloatingPointError("the Gram matrix is not finite")
-
-
-def solve_ridge(gram: Tensor, right: Tensor, ridge: Tensor | float) -> Tensor:
-    """`(gram + diag(ridge))^-1 right`: a kernel's dual weights, or H'H's output weights."""
-    return torch.cholesky_solve(right, factorise(gram, ridge))
+def _choose_ridge(fit: Callable[[float], Readout], scale: float, scored: Targets) -> Readout:
+    readouts = (fit(ridge * scale) for ridge in RIDGES)
+    return min(readouts, key=lambda readout: float(scored.squared_error(readout.out_of_fold)))
 
 
 def out_of_fold_scores(
     kernel: Tensor, targets: Tensor, ridge: Tensor | float, blocks: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """Each row's score from the kernel ELM trained without its group, and the full dual weights.
+    """Return a kernel ELM's leave-one-group-out scores, and its dual weights on all rows.
 
-    With G = (K + ridge)^-1 and a = G T, group g's held-out residual is G[g, g]^-1 a[g].
+    With G = (K + ridge)^-1 and a = G T, the out-of-fold residual of group g is G[g, g]^-1 a[g].
     """
     inverse = torch.cholesky_inverse(factorise(kernel, ridge))
     dual = inverse @ targets
@@ -136,6 +102,47 @@ def out_of_fold_scores(
     for rows in blocks:
         scores[rows] -= solve_ridge(inverse[rows[:, :, None], rows[:, None, :]], dual[rows], 0.0)
     return scores, dual
+
+
+def _primal_scores(
+    rows: Tensor, values: Tensor, diagonal: Tensor, right: Tensor, blocks: list[Tensor]
+) -> Tensor:
+    """Return out-of-fold scores, in a basis where the regularised Gram matrix is `diagonal`."""
+    scores = torch.empty_like(values)
+    for block in (block.cpu() for block in blocks):
+        group, truth = rows[block], values[block]
+        if block.shape[1] <= len(diagonal):
+            shrunk = group / diagonal
+            scores[block] = truth - solve_ridge(-shrunk @ group.mT, truth - shrunk @ right, 1.0)
+        else:  # for a large group, it is cheaper to subtract its rows from the Gram matrix
+            scores[block] = group @ solve_ridge(
+                -group.mT @ group, right - group.mT @ truth, diagonal
+            )
+    return scores
+
+
+def solve_ridge(gram: Tensor, right: Tensor, ridge: Tensor | float) -> Tensor:
+    """Return `(gram + diag(ridge))^-1 right`, where `gram` is a kernel matrix or H'H."""
+    return torch.cholesky_solve(right, factorise(gram, ridge))
+
+
+def factorise(gram: Tensor, ridge: Tensor | float) -> Tensor:
+    """Return the lower Cholesky factor of `gram + diag(ridge)`, of shape (..., n, n).
+
+    If rounding makes a matrix not positive definite, its ridge is raised until it is.
+    """
+    shifted = gram.clone()
+    diagonal = shifted.diagonal(dim1=-2, dim2=-1)
+    diagonal += ridge
+    jitter = torch.finfo(gram.dtype).eps * diagonal.abs().amax(-1, keepdim=True).clamp(min=1e-12)
+    for _ in range(JITTER_ATTEMPTS):
+        factor: Tensor
+        factor, failed = torch.linalg.cholesky_ex(shifted)
+        if not failed.any():
+            return factor
+        jitter = jitter * 10
+        diagonal += jitter * (failed > 0)[..., None]
+    raise FloatingPointError("the Gram matrix is not finite")
 
 
 def accumulate_gram(chunks: Iterable[Sequence[Tensor]], *totals: Tensor) -> None:

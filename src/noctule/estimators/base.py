@@ -1,8 +1,8 @@
-"""What the classifiers share.
+"""The base class of the classifiers, and the conversion of scikit-learn's arguments to tensors.
 
-All standardise their input, take `sample_weight` and `groups` in `fit`, and choose their ridge by
-exact leave-one-group-out error. `predict_proba` is a softmax whose temperature is fitted to those
-held-out scores.
+All classifiers standardise their input, take `sample_weight` and `groups` in `fit`, and choose
+their ridge by exact leave-one-group-out error. `predict_proba` is a softmax whose temperature is
+fitted to those out-of-fold scores.
 """
 
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ from noctule.search.searcher import Searcher, SearchSettings
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 Ridge = Literal["auto"] | float
 
-SMALL_INPUT = 200_000  # values; below this, float64 costs next to nothing
+SMALL_INPUT = 200_000  # with fewer values than this, float64 takes almost no extra time
 
 
 class BaseELMClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -53,16 +53,16 @@ class BaseELMClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Log-odds: (samples,) for two classes, else (samples, classes)."""
+        """Return the log-odds, of shape (samples,) for two classes and else (samples, classes)."""
         logits = self._logits(X)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict_proba(self, X: Any) -> Array:
-        """(samples, classes), in the order of `classes_`."""
+        """Return the probabilities (samples, classes), in the order of `classes_`."""
         return np.asarray(softmax(self._logits(X), axis=1))
 
     def predict(self, X: Any) -> Array:
-        """(samples,), the likeliest class."""
+        """Return the most probable class of each sample."""
         likeliest = self._logits(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
@@ -80,14 +80,14 @@ class BaseELMClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
     def _fit(
         self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
     ) -> tuple[State, Readout]:
-        """The state, and the output layer with its held-out scores."""
+        """Return the fitted state, and the output layer with its out-of-fold scores."""
 
     @abstractmethod
     def _scores(self, state: State, features: Tensor) -> Tensor: ...
 
 
 def searcher_of(estimator: Any, seed: int) -> Searcher:
-    """The search that an estimator's parameters describe."""
+    """Build the search that an estimator's parameters describe."""
     search = SearchSettings.of(
         optimizer=estimator.optimizer,
         population=estimator.population,
@@ -97,24 +97,24 @@ def searcher_of(estimator: Any, seed: int) -> Searcher:
 
 
 def seed_of(random_state: Any) -> int:
-    """A seed from None, an integer or a `RandomState`."""
+    """Draw an integer seed from None, an integer or a `RandomState`."""
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 def prepare_samples(
     estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, device: torch.device
 ) -> tuple[Tensor, Array, Targets]:
-    """Validate, set `classes_`, and return centred features, their centre, and the targets.
+    """Validate the input, set `classes_`, and return centred features, their centre and targets.
 
-    Repeated rows become one row of their summed weight. Otherwise each would vouch for its twin
-    when held out, and the ridge would come out too small.
+    Duplicate rows are merged and their weights summed. Otherwise a left-out row would be predicted
+    from its own copy, and the chosen ridge would be too small.
     """
     X, y = validate_data(estimator, X, y, dtype=[np.float64, np.float32], order="C")
     check_classification_targets(y)
     estimator.classes_, labels = np.unique(y, return_inverse=True)
     if len(estimator.classes_) < 2:
         raise InputError(f"y holds 1 class, {estimator.classes_[0]!r}; at least two are needed.")
-    weights = _weights(sample_weight, len(X))
+    weights = _check_sample_weight(sample_weight, len(X))
     if estimator.class_weight is not None:
         present = np.unique(y[weights > 0])
         by_class = compute_class_weight(
@@ -124,26 +124,26 @@ def prepare_samples(
             sample_weight=weights[weights > 0],
         )
         weights = weights * by_class[np.searchsorted(present, y).clip(max=len(present) - 1)]
-    twins = _twins(X)
-    together = twins if groups is None else _linked(twins, groups)
+    row_ids = _row_ids(X)
+    group_ids = row_ids if groups is None else _merge_groups(row_ids, groups)
     used = np.flatnonzero(weights > 0)
-    keys = twins[used] * len(estimator.classes_) + labels[used]
+    keys = row_ids[used] * len(estimator.classes_) + labels[used]
     _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
     rows = used[first]
-    # Centred before any rounding to float32, which would swallow small changes in large values.
+    # Centre before rounding to float32, which would lose small differences between large values.
     centre = X[rows[0]].astype(np.float64)
     dtype = torch.float64 if X.size < SMALL_INPUT and device.type == "cpu" else torch.float32
     features = torch.from_numpy(X[rows]).sub_(torch.from_numpy(X[rows[0]].copy())).to(device, dtype)
     targets = Targets(
         torch.from_numpy(labels[rows]).to(device),
         torch.from_numpy(np.bincount(merged, weights[used])).to(device, dtype),
-        torch.from_numpy(np.unique(together[rows], return_inverse=True)[1]).to(device),
+        torch.from_numpy(np.unique(group_ids[rows], return_inverse=True)[1]).to(device),
         len(estimator.classes_),
     )
     return features, centre, targets
 
 
-def _weights(sample_weight: Any, count: int) -> Array:
+def _check_sample_weight(sample_weight: Any, count: int) -> Array:
     if sample_weight is None:
         return np.ones(count)
     weights: Array = check_array(
@@ -156,16 +156,18 @@ def _weights(sample_weight: Any, count: int) -> Array:
     return weights
 
 
-def _twins(X: Array) -> Array:
-    """A number shared by identical rows. It does not depend on the order of the rows."""
+def _row_ids(X: Array) -> Array:
+    """Return an id for each row. Identical rows share one, whatever the order of the rows."""
     words = X.view(np.uint32)
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
     return np.unique(np.einsum("ij,j->i", words, factors), return_inverse=True)[1]
 
 
-def _linked(twins: Array, groups: Any) -> Array:
-    """Groups, joined where they share a row."""
-    check_consistent_length(twins, groups)
-    named = np.unique(np.asarray(groups).astype(str), return_inverse=True)[1] + len(twins)
-    graph = coo_array((np.ones(len(twins)), (twins, named)), shape=(2 * len(twins),) * 2)
-    return np.asarray(connected_components(graph, directed=False)[1][twins])
+def _merge_groups(row_ids: Array, groups: Any) -> Array:
+    """Return a group id for each row, merging the groups that contain an identical row."""
+    check_consistent_length(row_ids, groups)
+    group_nodes = np.unique(np.asarray(groups).astype(str), return_inverse=True)[1] + len(row_ids)
+    graph = coo_array(
+        (np.ones(len(row_ids)), (row_ids, group_nodes)), shape=(2 * len(row_ids),) * 2
+    )
+    return np.asarray(connected_components(graph, directed=False)[1][row_ids])

@@ -1,4 +1,4 @@
-"""Classifiers with a hidden layer."""
+"""The ELM classifiers, with a hidden layer or a kernel, each in a plain and a searched form."""
 
 from typing import Any
 
@@ -24,13 +24,13 @@ from noctule.validation.splits import hold_out
 
 
 class ELMClassifier(BaseELMClassifier):
-    """A random hidden layer and a least-squares output layer.
+    """An extreme learning machine: a random hidden layer and a least-squares output layer.
 
     Args:
         activation: "sigmoid", "tanh" or "relu".
-        ridge: "auto", a penalty, or 0 for the bare pseudo-inverse. The one used is `ridge_`.
+        ridge: "auto", a penalty, or 0 for the plain pseudo-inverse. `ridge_` is the value used.
         class_weight: None, "balanced", or a weight for each class.
-        device: "auto", "cpu", "cuda" or "mps", for `fit`.
+        device: where `fit` runs: "auto", "cpu", "cuda" or "mps".
     """
 
     def __init__(
@@ -55,13 +55,12 @@ class ELMClassifier(BaseELMClassifier):
     ) -> tuple[State, Readout]:
         given = {k: v for k, v in self.get_params().items() if k in ELMSettings.model_fields}
         settings = ELMSettings.of(**{"fitness": "validation", **given})
-        fitted = fit_elm(
-            features, targets, settings, self._layer(features, targets, settings, hardware, seed)
-        )
+        layer = self._hidden_layer(features, targets, settings, hardware, seed)
+        fitted = fit_elm(features, targets, settings, layer)
         self.ridge_ = fitted.readout.ridge
         return fitted.state, fitted.readout
 
-    def _layer(
+    def _hidden_layer(
         self,
         features: Tensor,
         targets: Targets,
@@ -76,13 +75,13 @@ class ELMClassifier(BaseELMClassifier):
 
 
 class SwarmELMClassifier(ELMClassifier):
-    """An ELM whose hidden weights and biases are searched in [-1, 1]. `search_` is the course.
+    """An ELM whose hidden weights and biases are searched in [-1, 1]. `search_` has the result.
 
     Args:
         optimizer: a name in `noctule.search.OPTIMIZERS`.
-        fitness: squared error on "validation" groups, or on the "training" rows themselves.
-        validation_share: of the rows, held out by group during the search only.
-        precision: "auto" lets the search use bfloat16 where the hardware has it; or "float32".
+        fitness: whether the search minimises the "validation" or the "training" squared error.
+        validation_share: the share of rows that is held out, by group, during the search only.
+        precision: "float32", or "auto" to let the search use bfloat16 where the hardware has it.
     """
 
     def __init__(
@@ -116,7 +115,7 @@ class SwarmELMClassifier(ELMClassifier):
         self.validation_share = validation_share
         self.precision = precision
 
-    def _layer(
+    def _hidden_layer(
         self,
         features: Tensor,
         targets: Targets,
@@ -141,11 +140,11 @@ class KernelELMClassifier(BaseELMClassifier):
 
     Args:
         kernel: "linear", "polynomial", "rbf", "wavelet" or "wavelet-product".
-        gamma: the width factor, on the mean squared difference of standardised features.
-        frequency: of the wavelet's cosine.
-        degree: of the polynomial.
-        ridge: "auto", or a penalty. The one used is `ridge_`.
-        max_centres: with more rows than this, a Nystrom approximation on this many takes over.
+        gamma: the factor on the mean squared difference of the standardised features.
+        frequency: the frequency of the wavelet kernel's cosine.
+        degree: the degree of the polynomial kernel.
+        ridge: "auto" or a penalty. `ridge_` is the value used.
+        max_centres: with more rows than this, a Nystrom approximation on this many rows is used.
     """
 
     def __init__(
@@ -178,14 +177,16 @@ class KernelELMClassifier(BaseELMClassifier):
             raise InputError(f"max_centres is {self.max_centres}; it must be 1 or more.")
         scaling = fit_scaling(features, targets.weights)
         features = standardise(scaling, features)
-        self.kernel_, ridge = self._choose(features, targets, seed)
+        self.kernel_, ridge = self._kernel_and_ridge(features, targets, seed)
         centres, readout = fit_kernel_elm(
             features, targets, self.kernel_, ridge, self.max_centres, seed
         )
         self.ridge_ = readout.ridge
         return {**scaling, "centres": centres, "output": readout.weights}, readout
 
-    def _choose(self, features: Tensor, targets: Targets, seed: int) -> tuple[Kernel, float | None]:
+    def _kernel_and_ridge(
+        self, features: Tensor, targets: Targets, seed: int
+    ) -> tuple[Kernel, float | None]:
         ridge = RidgeSettings.of(ridge=self.ridge).fixed_ridge
         return Kernel(self.kernel, self.gamma, self.frequency, self.degree), ridge
 
@@ -219,7 +220,9 @@ class TunedKernelELMClassifier(KernelELMClassifier):
         self.device = device
         self.random_state = random_state
 
-    def _choose(self, features: Tensor, targets: Targets, seed: int) -> tuple[Kernel, float]:
+    def _kernel_and_ridge(
+        self, features: Tensor, targets: Targets, seed: int
+    ) -> tuple[Kernel, float]:
         start = Kernel(self.kernel, degree=self.degree)
         kernel, ridge, self.search_ = tune_kernel(features, targets, start, searcher_of(self, seed))
         return kernel, ridge

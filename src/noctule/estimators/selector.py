@@ -15,11 +15,11 @@ from noctule.foundation.types import Array
 
 
 class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
-    """Keeps the features that give a kernel ELM the least leave-one-group-out error.
+    """Select the features that give a kernel ELM the lowest leave-one-group-out error.
 
     Args:
-        penalty: added to the error in proportion to the share of features kept.
-        share: keep exactly this share of the features; None lets the search decide.
+        penalty: the factor on the share of features kept, which is added to the error.
+        share: the exact share of the features to keep, or None to let the search decide.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Set `support_`, which marks the features kept, and `search_`."""
+        """Run the search. `support_` then marks the features kept, and `search_` has the result."""
         if self.share is not None and not 0 < self.share <= 1:
             raise InputError(f"share is {self.share}; it must be in (0, 1], or None.")
         device = choose_hardware(self.device).device
