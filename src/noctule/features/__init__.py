@@ -1,1 +1,1 @@
-"""Scans to features. Everything here sees one scan at a time and no label, so it can be cached."""
+"""Feature extraction. It sees one scan at a time and no label, so its results can be cached."""

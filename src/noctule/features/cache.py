@@ -1,4 +1,4 @@
-"""Features kept on disk, by the content of the images and everything that shaped them."""
+"""A disk cache of features, keyed by the images' content and everything that affects the result."""
 
 import contextlib
 import hashlib
@@ -21,14 +21,13 @@ SIZE_VARIABLE = "NOCTULE_CACHE_GB"
 
 
 def cache_folder() -> Path:
-    """Where features are kept."""
-    return Path(
-        os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("noctule")
-    ).absolute()
+    """Return the folder in which features are cached."""
+    folder = os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("noctule")
+    return Path(folder).absolute()
 
 
 def size_limit() -> float:
-    """The most bytes that the cache keeps."""
+    """Return the maximum size of the cache in bytes."""
     text = os.environ.get(SIZE_VARIABLE) or "10"
     if not text.replace(".", "", 1).isdecimal():
         raise InputError(
@@ -39,35 +38,35 @@ def size_limit() -> float:
 
 @dataclass(frozen=True)
 class FeatureCache:
-    """One file for each scan. Several runs may share it; a damaged entry is a miss."""
+    """A cache with one file per scan, which several runs may share. A damaged entry is a miss."""
 
     folder: Path
 
     def entry(self, key: str, content: bytes | memoryview = b"") -> Path:
-        """The file for this content under this key."""
+        """Return the path of the entry for this key and content."""
         digest = hashlib.sha256(key.encode())
         digest.update(content)
         return self.folder / "features" / f"{digest.hexdigest()}.features"
 
     def load(self, entry: Path) -> "State | None":
-        """The features in an entry, or None."""
+        """Return the features in an entry, or None if it is missing or damaged."""
         from noctule.foundation.checkpoint import Checkpoint
 
-        if (kept := Checkpoint.load(entry)) is None:
+        if (checkpoint := Checkpoint.load(entry)) is None:
             return None
         with contextlib.suppress(OSError):
-            entry.touch()  # the least recently used go first
-        return kept.state
+            entry.touch()  # so that `trim` sees it as recently used
+        return checkpoint.state
 
     def store(self, entry: Path, features: "State") -> None:
-        """Keep features. A cache that cannot be written only costs time."""
+        """Save features. Write errors are ignored, because a missing entry only costs time."""
         from noctule.foundation.checkpoint import Checkpoint
 
         with contextlib.suppress(OSError):
             Checkpoint(features).save(entry)
 
     def trim(self, most_bytes: float) -> tuple[int, int]:
-        """Remove the least recently used entries beyond a size. Returns (entries, bytes) left."""
+        """Remove the least recently used entries beyond a size. Return (entries, bytes) left."""
         remove_abandoned(self.folder / "features")
         entries = []
         for file in (self.folder / "features").glob("*.features"):
@@ -86,7 +85,7 @@ class FeatureCache:
 
 @contextlib.contextmanager
 def open_cache() -> Iterator[FeatureCache | None]:
-    """The user's cache, trimmed to its limit afterwards; None if that limit is 0."""
+    """Yield the user's cache, or None if its size limit is 0, and trim it afterwards."""
     cache, limit = FeatureCache(cache_folder()), size_limit()
     try:
         yield cache if limit else None

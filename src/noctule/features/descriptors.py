@@ -1,4 +1,9 @@
-"""Pseudo-Zernike moments on the disc that the image's square encloses."""
+"""The multiple sclerosis paper's descriptors of square grey images, with its equation numbers.
+
+Its method uses pseudo-Zernike moments and SFTA, segmentation-based fractal texture analysis (Costa
+et al. 2012). It compares them with GLCM, LBP and HOG, which are taken from scikit-image. The
+moments take values in [0, 1], and the others take uint8 images.
+"""
 
 from functools import lru_cache
 
@@ -10,18 +15,8 @@ from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import borders
 
 
-def orders(highest: int) -> list[tuple[int, int]]:
-    """Each (n, m) with 0 <= m <= n <= `highest`. Unlike Zernike's, they have no parity rule."""
-    return [(n, m) for n in range(highest + 1) for m in range(n + 1)]
-
-
-def radial_polynomial(n: int, m: int, radius: Array) -> Array:
-    """R_nm, as a Jacobi polynomial: the usual sum of factorials fails by order 20."""
-    return np.asarray(radius**m * eval_jacobi(n - m, 0, 2 * m + 1, 2 * radius - 1))
-
-
 def pseudo_zernike(image: Array, highest: int) -> Array:
-    """The moments' magnitudes, which no rotation changes, in the sequence of `orders`."""
+    """Return the rotation-invariant magnitudes of the inscribed disc's moments, as in `orders`."""
     half = (len(image) + 1) // 2
     inside, odd, bases = _bases(len(image), highest)
     # Every basis function is even or odd about each axis, so one quadrant of it is enough.
@@ -38,8 +33,19 @@ def pseudo_zernike(image: Array, highest: int) -> Array:
     return magnitudes
 
 
+def orders(highest: int) -> list[tuple[int, int]]:
+    """List each (n, m) with 0 <= m <= n <= `highest`. Unlike Zernike's, n - m may be odd."""
+    return [(n, m) for n in range(highest + 1) for m in range(n + 1)]
+
+
+def radial_polynomial(n: int, m: int, radius: Array) -> Array:
+    """Evaluate R_nm as a Jacobi polynomial, because the usual factorial sum fails by order 20."""
+    return np.asarray(radius**m * eval_jacobi(n - m, 0, 2 * m + 1, 2 * radius - 1))
+
+
 @lru_cache(maxsize=4)
 def _bases(size: int, highest: int) -> tuple[Array, Array, list[Array]]:
+    """Return a quadrant's pixels inside the disc, a mask of the odd m, and the four bases."""
     axis = ((2 * np.arange(size) + 1) / size - 1)[-((size + 1) // 2) :]
     points = (axis + 1j * axis[:, None]).ravel()
     inside = np.flatnonzero(abs(points) <= 1)
@@ -58,7 +64,7 @@ def _bases(size: int, highest: int) -> tuple[Array, Array, list[Array]]:
 
 
 def sfta(image: Array, thresholds: int = 8) -> Array:
-    """Area, mean grey and border dimension of two masks for each threshold of a uint8 image."""
+    """Return the area, mean grey level and border dimension of two masks for each threshold."""
     histogram = np.bincount(image.ravel(), minlength=256)
     lows = np.array(otsu_thresholds(histogram, thresholds), np.uint8)
     above = image > lows[:, None, None]
@@ -70,7 +76,7 @@ def sfta(image: Array, thresholds: int = 8) -> Array:
 
 
 def otsu_thresholds(histogram: Array, count: int) -> list[int]:
-    """Split the grey range, and then each part in turn, where the variance between is largest."""
+    """Return `count` thresholds, splitting the grey range and then each part by Otsu's method."""
     parts = [(0, len(histogram))]
     found: list[int] = []
     for start, end in parts:
@@ -86,7 +92,7 @@ def otsu_thresholds(histogram: Array, count: int) -> list[int]:
 
 
 def box_dimension(masks: Array) -> Array:
-    """The box-counting dimension of each of (n, size, size); 0 for an empty one."""
+    """Return the box-counting dimension of each mask in (n, size, size), or 0 if it is empty."""
     extra = 2 ** (masks.shape[1] - 1).bit_length() - masks.shape[1]
     boxes = np.pad(masks, [(0, 0), (0, extra), (0, extra)])
     counts = [np.count_nonzero(boxes, axis=(1, 2))]
@@ -98,18 +104,18 @@ def box_dimension(masks: Array) -> Array:
 
 
 def glcm(image: Array) -> Array:
-    """Five properties of the grey-level co-occurrence matrix, at three distances."""
+    """Return five properties of the grey-level co-occurrence matrix, at three distances."""
     matrix = feature.graycomatrix(image // 8, [1, 2, 4], np.arange(4) * np.pi / 4, 32, True, True)
     names = ("contrast", "dissimilarity", "homogeneity", "energy", "correlation")
     return np.concatenate([feature.graycoprops(matrix, name).mean(axis=1) for name in names])
 
 
 def lbp(image: Array) -> Array:
-    """Histograms of uniform local binary patterns at two radii."""
+    """Return histograms of uniform local binary patterns at two radii."""
     codes = (feature.local_binary_pattern(image, 8 * r, r, "uniform").astype(int) for r in (1, 2))
     return np.concatenate([np.bincount(each.ravel(), minlength=18) / image.size for each in codes])
 
 
 def hog(image: Array) -> Array:
-    """Histograms of oriented gradients in a 4 x 4 grid of cells."""
+    """Return histograms of oriented gradients in a 4 x 4 grid of cells."""
     return np.asarray(feature.hog(image, 9, (len(image) // 4,) * 2, (2, 2)))

@@ -1,4 +1,4 @@
-"""A frozen backbone's maps, pooled in several ways, and kept as tokens for attention."""
+"""Extractors that pool a frozen backbone's feature maps and keep them as tokens for attention."""
 
 import math
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ from noctule.networks.weights import Weights
 
 Layers = tuple[Annotated[int, Field(ge=0)], ...]
 
-VERSION = 1  # raise it when the pooling changes, so that no cache serves the old kind
-GRID = 3
-PEAK_SHARE = 1 / 64
+VERSION = 1  # increase this when the pooling changes, so that old cache entries are not used
+GRID = 3  # "layout" pooling averages over GRID x GRID cells
+PEAK_SHARE = 1 / 64  # "peaks" pooling averages this share of a channel's values at each end
 
 
 class PoolingSettings(Settings):
-    """The layers of one backbone that are read in each way."""
+    """The layers of one backbone that each kind of pooling uses."""
 
     name: str
     layout: Layers = ()
@@ -34,11 +34,11 @@ class PoolingSettings(Settings):
 
     @property
     def layers(self) -> list[int]:
-        """All that are read."""
+        """All the layers that are used, in order."""
         return sorted({*self.layout, *self.spread, *self.peaks, *self.attention})
 
     @model_validator(mode="after")
-    def _reads_something(self) -> Self:
+    def _require_a_layer(self) -> Self:
         if not self.layers:
             raise ValueError("name at least one layer")
         return self
@@ -47,16 +47,15 @@ class PoolingSettings(Settings):
 def pooled_layers(
     backbones: Sequence[PoolingSettings], weights: Weights, size: int, hardware: Hardware
 ) -> Extractor:
-    """Features named `<backbone's number>.<kind>`, and tokens `<number>.tokens.<layer>`."""
+    """Build an extractor of `<backbone index>.<kind>` and `<backbone index>.tokens.<layer>`."""
     networks = [FrozenBackbone(weights.find(each.name)[1], size, hardware) for each in backbones]
 
-    def describe(images: Tensor) -> Features:
+    def extract(images: Tensor) -> Features:
         features: dict[str, Tensor] = {}
         for number, (settings, network) in enumerate(zip(backbones, networks, strict=True)):
             layers = settings.layers
-            maps = dict(
-                zip(layers, (m.float() for m in network.get().maps(images, layers)), strict=True)
-            )
+            outputs = (output.float() for output in network.get().maps(images, layers))
+            maps = dict(zip(layers, outputs, strict=True))
             for kind, pool in POOLINGS.items():
                 if chosen := getattr(settings, kind):
                     pooled = [pool(maps[layer]).flatten(1) for layer in chosen]
@@ -65,20 +64,20 @@ def pooled_layers(
                 features |= pack_tokens(f"{number}.tokens.{layer}", maps[layer])
         return features
 
-    return Extractor(describe, repr((VERSION, backbones, [each.key for each in networks])))
+    return Extractor(extract, repr((VERSION, backbones, [each.key for each in networks])))
 
 
 def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> Extractor:
-    """`pooled`, which the network's own classifier reads, and the `tokens` that it pools."""
+    """Build an extractor of the last layer's `tokens` and the classifier's input, `pooled`."""
     frozen = FrozenBackbone(weights.find(name)[1], size, hardware)
 
-    def describe(images: Tensor) -> Features:
+    def extract(images: Tensor) -> Features:
         network = frozen.get()
         maps = network.last_maps(images)
         tokens = pack_tokens("tokens", network.as_grid(maps).float())
         return {"pooled": network.pool(maps).float(), **tokens}
 
-    return Extractor(describe, f"final {VERSION} {frozen.key}")
+    return Extractor(extract, f"final {VERSION} {frozen.key}")
 
 
 def _spread(maps: Tensor) -> Tensor:
@@ -87,7 +86,7 @@ def _spread(maps: Tensor) -> Tensor:
 
 
 def _peaks(maps: Tensor) -> Tensor:
-    """Each channel's few highest and lowest values: steadier than its single extreme."""
+    """Average each channel's top and bottom few values, which is steadier than its extremes."""
     values = maps.flatten(2)
     count = math.ceil(PEAK_SHARE * values.shape[2])
     return torch.cat([(sign * values).topk(count).values.mean(2) for sign in (1, -1)], dim=1)

@@ -1,6 +1,6 @@
-"""A run's features: in memory up to a budget, and beyond it in a file that vanishes with the run.
+"""Storage for a run's features: in memory up to a budget, and beyond that in a temporary file.
 
-They are most of a run's data, and a fit reads only a few scans at a time.
+Features are most of a run's data, and a fit reads only a few scans at a time.
 """
 
 import os
@@ -22,14 +22,14 @@ MEMORY_BYTES = 2**30
 
 @dataclass
 class FeatureStore:
-    """Unlike the cache, it belongs to one run, so nothing can take an entry away."""
+    """The features of one run. Unlike in the shared cache, no entry can be evicted."""
 
     file: BinaryIO
     size: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def keep(self, features: Features) -> Features:
-        """The features themselves, or a mapping that reads each array when it is asked for."""
+        """Return the features, or once memory is full a mapping that reads them from disk."""
         self.size += sum(array.nbytes for array in features.values())
         if self.size <= MEMORY_BYTES:
             return features
@@ -41,7 +41,7 @@ class FeatureStore:
         return _OnDisk(self, places)
 
     def read(self, offset: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        """An array that `keep` wrote."""
+        """Read an array that `keep` wrote."""
         array = torch.empty(shape, dtype=dtype)
         with self.lock:
             self.file.seek(offset)
@@ -51,7 +51,7 @@ class FeatureStore:
 
 @contextmanager
 def open_store(folder: Path) -> Iterator[FeatureStore]:
-    """A store on the disk of `folder`: the system's temporary folder may itself be memory."""
+    """Open a store in `folder`, because the system's temporary folder may itself be in memory."""
     with tempfile.TemporaryFile(dir=folder) as file:
         yield FeatureStore(file)
 

@@ -1,1 +1,1 @@
-"""Pretrained networks: their weights, running them fast, and training parts on top."""
+"""Pretrained networks: finding their weights, running them fast, and training on top of them."""

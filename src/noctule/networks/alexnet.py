@@ -1,4 +1,4 @@
-"""torchvision's AlexNet, behind the few methods of a timm model that `Backbone` uses."""
+"""torchvision's AlexNet, with the few methods of a timm model that `Backbone` uses."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class AlexNet(nn.Module):
 
 
 def download_weights() -> Path:
-    """torchvision's ImageNet weights, converted once to safetensors."""
+    """Return the path of torchvision's ImageNet weights, converted once to safetensors."""
     path = Path(torch.hub.get_dir(), "alexnet.safetensors")
     if not path.is_file():
         try:
@@ -44,7 +44,7 @@ def download_weights() -> Path:
             raise InputError(
                 f"AlexNet's weights could not be downloaded ({type(error).__name__}). To work "
                 "offline, save torchvision's state dict as FOLDER/alexnet.safetensors and set "
-                "NOCTULE_WEIGHTS=FOLDER, or train it from nothing with --set pretrained=false."
+                "NOCTULE_WEIGHTS=FOLDER, or train it from scratch with --set pretrained=false."
             ) from None
         write_whole(path, save(dict(state)))
     return path

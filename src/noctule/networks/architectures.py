@@ -1,4 +1,4 @@
-"""Three networks whose kernel sizes and strides are genes."""
+"""Architecture search over the kernel sizes and strides of LeNet-5, VGG-16 and ResNet-18."""
 
 import copy
 import math
@@ -21,6 +21,9 @@ Genome = tuple[tuple[int, int], ...]
 
 Curve = list[float]
 """The validation loss after each epoch."""
+
+MAX_SIDE_RATIO = 2  # to the standard network's last feature map; a larger one trains too slowly
+MIN_CURVES = 3  # a median of fewer losses is too unreliable to stop a trial
 
 
 class LeNet(nn.Module):
@@ -48,9 +51,8 @@ class LeNet(nn.Module):
         )
 
     def last_maps(self, images: Tensor) -> Tensor:
-        maps: Tensor = self.convolutions(
-            4 * (images / 255 if images.dtype == torch.uint8 else images) - 2
-        )
+        unit = images / 255 if images.dtype == torch.uint8 else images
+        maps: Tensor = self.convolutions(4 * unit - 2)
         return maps
 
     def as_grid(self, maps: Tensor) -> Tensor:
@@ -59,9 +61,10 @@ class LeNet(nn.Module):
 
 @dataclass(frozen=True)
 class Family:
-    """A stock network, the convolutions that are searched, and the values that they may take.
+    """A standard network, its searched convolutions, and the values that they may take.
 
-    `side` gives the last map's side for a genome and an input size.
+    `stock` is the unchanged network's genome. `side` computes the side of the last feature map from
+    a genome and an input size.
     """
 
     backbone: str | None
@@ -72,11 +75,11 @@ class Family:
     side: Callable[[Genome, int], int]
 
     def is_possible(self, genome: Genome, size: int) -> bool:
-        """Whether a map is left at the end, and not one so large that training would crawl."""
-        return 1 <= self.side(genome, size) <= 2 * max(1, self.side(self.stock, size))
+        """Return whether the last feature map is neither empty nor too large to train quickly."""
+        return 1 <= self.side(genome, size) <= MAX_SIDE_RATIO * max(1, self.side(self.stock, size))
 
     def base(self, weights: Path | None, size: int) -> Backbone | None:
-        """The stock backbone with global average pooling, for `build` to copy."""
+        """Return the standard backbone with global average pooling, for `build` to copy."""
         if self.backbone is None:
             return None
         body = Backbone(self.backbone, weights, size)
@@ -89,15 +92,15 @@ class Family:
     def build(
         self, base: Backbone | None, genome: Genome, size: int, classes: int
     ) -> HeadedNetwork:
-        """The network of a possible genome. New layers are left for `initialise`."""
+        """Build the network of a possible genome. Its new layers still need `initialise`."""
         body: Any = LeNet(genome, self.side(genome, size)) if base is None else copy.deepcopy(base)
         for name, (kernel, stride) in zip(self.layers, genome, strict=True):
             if base is not None:
-                _reshape(body.network, name, kernel, stride)
+                _resize_convolution(body.network, name, kernel, stride)
         return HeadedNetwork(body, nn.Linear(body.width, classes))
 
 
-def _reshape(network: Any, name: str, kernel: int, stride: int) -> None:
+def _resize_convolution(network: Any, name: str, kernel: int, stride: int) -> None:
     convolution = network.get_submodule(name)
     old = convolution.kernel_size[0]
     # Each old weight is shared among the new ones that cover it, which keeps a kernel's sum.
@@ -149,18 +152,19 @@ FAMILIES = {
 }
 
 
-def is_poor(curve: Curve, bars: Sequence[float]) -> bool:
-    """Whether the last epoch's loss lies above that epoch's bar."""
-    return len(curve) <= len(bars) and not curve[-1] <= bars[len(curve) - 1]
+def is_poor(curve: Curve, thresholds: Sequence[float]) -> bool:
+    """Return whether the latest loss is above that epoch's threshold for stopping early."""
+    return len(curve) <= len(thresholds) and not curve[-1] <= thresholds[len(curve) - 1]
 
 
 @dataclass
 class Trials:
-    """The costs of genomes, a generation at a time.
+    """An evaluator of genomes that trains none twice and stops poor ones early.
 
     Attributes:
-        train: trains each (genome, bars) until `is_poor` or the last epoch, and gives the curves.
-        journal: keeps curves for a resumed run, or for another search on the same patients.
+        train: a function that trains each (genome, thresholds) until `is_poor` or the last epoch,
+            and returns the loss curves.
+        journal: a file that keeps the curves for a resumed run or a search on the same patients.
     """
 
     train: Callable[[list[tuple[Genome, list[float]]]], Iterable[Curve]]
@@ -169,34 +173,35 @@ class Trials:
     curves: dict[Genome, Curve] = field(default_factory=dict)
 
     def costs(self, genomes: Sequence[Genome | None]) -> list[float]:
-        """Each genome's last validation loss. None, an impossible one, costs infinity."""
-        bars = self._bars()
-        kept: dict[str, Curve] = next(read_checked_lines(self.journal), {}) if self.journal else {}
+        """Return each genome's last validation loss, or infinity for None (an impossible one)."""
+        thresholds = self._thresholds()
+        saved: dict[str, Curve] = next(read_checked_lines(self.journal), {}) if self.journal else {}
         new = [genome for genome in dict.fromkeys(genomes) if genome and genome not in self.curves]
-        untried = [genome for genome in new if not self._cut(kept.get(repr(genome), []), bars)]
-        for genome, curve in zip(
-            untried, self.train([(genome, bars) for genome in untried]), strict=True
-        ):
-            kept[repr(genome)] = curve
+        untried = [g for g in new if not self._truncate(saved.get(repr(g), []), thresholds)]
+        curves = self.train([(genome, thresholds) for genome in untried])
+        for genome, curve in zip(untried, curves, strict=True):
+            saved[repr(genome)] = curve
             if self.journal:
-                write_whole(self.journal, checked_line(kept))
-        self.curves |= {genome: self._cut(kept[repr(genome)], bars) for genome in new}
+                write_whole(self.journal, checked_line(saved))
+        self.curves |= {genome: self._truncate(saved[repr(genome)], thresholds) for genome in new}
         return [self.curves[genome][-1] if genome else math.inf for genome in genomes]
 
-    def _bars(self) -> list[float]:
-        """The median loss of earlier generations, at each epoch after the first third.
+    def _thresholds(self) -> list[float]:
+        """Return each epoch's threshold, which is the median loss of earlier generations.
 
-        Earlier generations only, so that the order in which workers finish changes nothing.
+        The current generation is left out, so that the order in which workers finish has no effect.
         """
-        bars = []
+        thresholds = []
         for epoch in range(1, self.epochs):
             losses = [curve[epoch - 1] for curve in self.curves.values() if len(curve) >= epoch]
-            bars.append(
-                median(losses) if len(losses) >= 3 and 3 * epoch >= self.epochs else math.inf
-            )
-        return bars
+            past_first_third = 3 * epoch >= self.epochs
+            may_stop = past_first_third and len(losses) >= MIN_CURVES
+            thresholds.append(median(losses) if may_stop else math.inf)
+        return thresholds
 
-    def _cut(self, curve: Curve, bars: Sequence[float]) -> Curve:
-        """The curve as these bars would have ended it; empty if it would have run longer."""
-        ends = (n for n in range(1, len(curve) + 1) if n == self.epochs or is_poor(curve[:n], bars))
-        return curve[: next(ends, 0)]
+    def _truncate(self, curve: Curve, thresholds: Sequence[float]) -> Curve:
+        """Return the curve up to where training would stop, or [] if it ends before that."""
+        for end in range(1, len(curve) + 1):
+            if end == self.epochs or is_poor(curve[:end], thresholds):
+                return curve[:end]
+        return []

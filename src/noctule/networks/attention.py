@@ -1,13 +1,14 @@
-"""Learnt attention over frozen tokens, cross-fitted so that its output is honest on its own data.
+"""Attention heads on frozen tokens, cross-fitted to give training scans out-of-fold features.
 
-Two kinds of head look at every token of every view of a scan:
+Two kinds of head attend to every token of every view of a scan:
 
-- a *reader* chooses where to look and, separately, what to read there. It suits "what kind is it".
-- a *detector* has one direction per class, and scores the scan by a soft maximum over its tokens.
-  With so few numbers it finds a small lesion from a few patients. It suits "is it there at all".
+- A *reader* learns where to look and, separately, what to read there. It suits telling one kind of
+  finding from another.
+- A *detector* has one direction per class, and scores the scan by a soft maximum over its tokens.
+  It has so few parameters that a few patients can teach it whether a small lesion is present.
 
-Several members train at once, each blind to one part of the patients. A training scan is described
-by the member that never saw it, and a new scan by the mean of all.
+An ensemble is trained in which each member leaves out one fold of the patients. A training scan
+gets its features from the member that left it out, and a new scan from the mean of all members.
 """
 
 import math
@@ -25,15 +26,20 @@ from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
 from noctule.networks.tokens import Tokens
 
-VIEWS_PER_STEP = 32
-SCANS_PER_STEP = 4
-WHITENING_SAMPLE = 10_000
-WHITENING_FLOOR = 0.1  # of the mean variance: rarer directions are mostly noise
-LABEL_SMOOTHING = 0.2
+VIEWS_PER_STEP = 32  # the batch size, counted in views because scans differ in length
+MIN_SCANS_PER_STEP = 4  # so that a batch of long volumes still has several labels
+WHITENING_SAMPLE = 10_000  # tokens from which the covariance is estimated
+WHITENING_FLOOR = 0.1  # share of the mean variance; directions with less are mostly noise
+DEVIATION_FLOOR = 1e-3  # share of the mean deviation; keeps a constant channel from being magnified
+INITIAL_SCALE = 0.01  # small random values make the readers differ from each other
+LABEL_SMOOTHING = 0.2  # this and the weight decay keep the readers from overfitting
+READER_DECAY = 1.0
+DETECTOR_BETAS = (0.5, 0.999)  # low momentum, so that the detectors follow recent gradients
+BIAS_RATE = 0.1  # the learning rate of the detectors' biases, which are in log-odds
 
 
 class AttentionSettings(Settings):
-    """The heads and their training."""
+    """The number of attention heads and how they are trained."""
 
     members: int = Field(ge=2, le=20)
     readers: int = Field(ge=1, le=32)
@@ -47,7 +53,7 @@ class AttentionSettings(Settings):
 
 @dataclass(frozen=True)
 class Attended:
-    """What the heads make of some scans.
+    """The outputs of the attention heads for a batch of scans.
 
     Attributes:
         read: (scans, readers x channels), the tokens pooled by each reader.
@@ -70,12 +76,12 @@ def train_attention(
     settings: AttentionSettings,
     seed: int,
 ) -> dict[str, Tensor]:
-    """The heads' state. `folds` gives, for each scan, the member that must not learn from it."""
+    """Train the heads and return their state. Member k leaves out the scans of fold k."""
     random, device = torch.Generator().manual_seed(seed), tokens.hardware.device
-    mean, deviation, whitening = _whiten(tokens.sample(WHITENING_SAMPLE, random))
+    mean, deviation, whitening = _fit_whitening(tokens.sample(WHITENING_SAMPLE, random))
     members, readers, width = settings.members, settings.readers, len(mean)
     # All members start alike, so that their heads stay interchangeable.
-    start = 0.01 * torch.randn(readers, classes, width, generator=random)
+    start = INITIAL_SCALE * torch.randn(readers, classes, width, generator=random)
     values = start.repeat(members, 1, 1, 1).to(device).requires_grad_()
     queries, directions, biases = (
         torch.zeros(shape, device=device, requires_grad=True)
@@ -83,27 +89,28 @@ def train_attention(
     )
     optimizer = torch.optim.AdamW(
         [
-            {"params": [queries, values], "lr": settings.reader_rate, "weight_decay": 1.0},
-            {"params": [directions], "lr": settings.detector_rate, "betas": (0.5, 0.999)},
-            {"params": [biases], "lr": 0.1},
+            {"params": [queries, values], "lr": settings.reader_rate, "weight_decay": READER_DECAY},
+            {"params": [directions], "lr": settings.detector_rate, "betas": DETECTOR_BETAS},
+            {"params": [biases], "lr": BIAS_RATE},
         ],
         weight_decay=0.0,
         fused=True,
     )
     weights = balanced_weights(labels) * (1 - one_hot(folds, members).T) * members / (members - 1)
-    steps = list(islice(_steps(tokens, settings, random), settings.most_steps))
+    steps = list(islice(_training_batches(tokens, settings, random), settings.most_steps))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(steps))
     for rows in steps:
         stop_if_abandoned()
         heads = torch.cat([queries, directions @ whitening, values.flatten(1, 2)], dim=1)
-        scores = _scores(heads, tokens.batch(rows, mean, deviation))
-        looking, reading = scores.split([readers + classes, readers * classes], dim=1)
-        attention, share, strength = _attend(looking, tokens.views(rows))
-        per_view = (attention[:, :readers, None] * reading.unflatten(1, (readers, classes))).sum(-1)
-        read = torch.einsum("mrsv,mrcv->mcs", share[:, :readers], per_view)
+        scores = _token_scores(heads, tokens.batch(rows, mean, deviation))
+        attention_scores, class_scores = scores.split([readers + classes, readers * classes], dim=1)
+        attention, share, soft_maximum = _softmax_by_scan(attention_scores, tokens.views(rows))
+        class_scores = class_scores.unflatten(1, (readers, classes))
+        per_view = (attention[:, :readers, None] * class_scores).sum(-1)
+        logits = torch.einsum("mrsv,mrcv->mcs", share[:, :readers], per_view)
         truth = labels[rows].expand(members, -1).to(device)
-        loss = cross_entropy(read, truth, reduction="none", label_smoothing=LABEL_SMOOTHING)
-        loss = loss + cross_entropy(strength[:, readers:] + biases, truth, reduction="none")
+        loss = cross_entropy(logits, truth, reduction="none", label_smoothing=LABEL_SMOOTHING)
+        loss = loss + cross_entropy(soft_maximum[:, readers:] + biases, truth, reduction="none")
         loss = (loss * weights[:, rows].to(device)).mean(dim=1).sum()
         optimizer.zero_grad()
         (loss + settings.detector_penalty * directions.square().sum()).backward()
@@ -116,9 +123,9 @@ def train_attention(
 def apply_attention(
     state: Mapping[str, Tensor], tokens: Tensor, folds: Tensor | None = None
 ) -> Attended:
-    """Describe scans, (scans, views, rows, columns, channels), by each one's `folds` member.
+    """Apply the heads to tokens of shape (scans, views, rows, columns, channels).
 
-    New scans have none, and get the mean of all members.
+    Training scans pass their `folds` to get out-of-fold outputs. Otherwise members are averaged.
     """
     members, classes, _ = state["biases"].shape
     flat = ((tokens - state["mean"]) / state["deviation"]).flatten(1, 3)
@@ -136,42 +143,43 @@ def apply_attention(
     )
 
 
-def _whiten(sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Channel means and deviations, and the matrix that gives rare directions an equal say."""
+def _fit_whitening(sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the channel means, the deviations and the whitening matrix. This changes `sample`."""
     mean = sample.mean(0)
     covariance = sample.sub_(mean).T @ sample / len(sample)
     deviation = covariance.diagonal().sqrt()
-    deviation = deviation + 1e-3 * deviation.mean() + 1e-9
-    variances, axes = torch.linalg.eigh((covariance / deviation.outer(deviation)).cpu())
+    deviation = deviation + DEVIATION_FLOOR * deviation.mean() + 1e-9
+    variances, eigenvectors = torch.linalg.eigh((covariance / deviation.outer(deviation)).cpu())
     gains = (variances + WHITENING_FLOOR).rsqrt()
     gains /= (gains.square() * variances).mean().clamp(min=1e-3).sqrt()
-    return mean, deviation, ((axes * gains) @ axes.T).to(sample.device)
+    return mean, deviation, ((eigenvectors * gains) @ eigenvectors.T).to(sample.device)
 
 
-def _steps(
+def _training_batches(
     tokens: Tokens, settings: AttentionSettings, random: torch.Generator
 ) -> Iterator[list[int]]:
+    """Yield the scan indices of each training step."""
     count = len(tokens.scans)
-    size = max(SCANS_PER_STEP, VIEWS_PER_STEP * count / int(tokens.views(range(count)).sum()))
+    size = max(MIN_SCANS_PER_STEP, VIEWS_PER_STEP * count / int(tokens.views(range(count)).sum()))
     per_epoch = math.ceil(count / size)
     for _ in range(max(settings.epochs, math.ceil(settings.least_steps / per_epoch))):
         for rows in torch.randperm(count, generator=random).tensor_split(per_epoch):
             yield rows.tolist()
 
 
-def _scores(heads: Tensor, batch: Tensor) -> Tensor:
-    """(members, heads, views, tokens), from one matrix product."""
+def _token_scores(heads: Tensor, batch: Tensor) -> Tensor:
+    """Return the scores (members, heads, views, tokens), using a single matrix product."""
     flat = heads.flatten(0, 1).to(batch.dtype) @ batch.flatten(0, 2).T
     return flat.float().view(*heads.shape[:2], len(batch), -1)
 
 
-def _attend(scores: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A softmax over all tokens of each scan, in two steps because scans differ in length.
+def _softmax_by_scan(scores: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Take a softmax over all tokens of each scan, in two steps because scans differ in length.
 
-    Returns the attention within each view, each view's share (members, heads, scans, views),
-    and each scan's soft maximum.
+    Return the attention within each view, each view's share (members, heads, scans, views), and
+    each scan's soft maximum.
     """
-    owner = torch.arange(len(views)).repeat_interleave(views)
-    foreign = (owner != torch.arange(len(views))[:, None]).to(scores.device)
-    of_view = scores.logsumexp(-1)[:, :, None].masked_fill(foreign, -math.inf)
-    return scores.softmax(-1), of_view.softmax(-1), of_view.logsumexp(-1)
+    scan_of_view = torch.arange(len(views)).repeat_interleave(views)
+    other_scan = (scan_of_view != torch.arange(len(views))[:, None]).to(scores.device)
+    view_scores = scores.logsumexp(-1)[:, :, None].masked_fill(other_scan, -math.inf)
+    return scores.softmax(-1), view_scores.softmax(-1), view_scores.logsumexp(-1)

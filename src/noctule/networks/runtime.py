@@ -1,4 +1,4 @@
-"""What a recipe runs on."""
+"""The resources that a recipe runs on."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from noctule.networks.weights import Weights
 
 @dataclass(frozen=True)
 class Runtime:
-    """The hardware, the pretrained weights, and perhaps a cluster of such machines."""
+    """The hardware, the pretrained weights and an optional cluster."""
 
     hardware: Hardware
     weights: Weights
@@ -17,10 +17,10 @@ class Runtime:
 
     @property
     def map(self) -> Mapper:
-        """Runs tasks side by side, on the cluster if there is one."""
+        """The function that runs tasks in parallel, on the cluster if there is one."""
         return (self.cluster or self.hardware).map
 
     @property
     def local(self) -> "Runtime":
-        """This runtime as a task sees it, wherever the task runs."""
+        """This runtime without its cluster, for use inside a task."""
         return replace(self, cluster=None)

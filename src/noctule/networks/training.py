@@ -1,4 +1,7 @@
-"""A backbone with a head of its own, and where such a network looks."""
+"""A backbone with a classification head, its saliency maps, and its end-to-end training.
+
+Training uses AdamW, a one-cycle schedule, affine augmentation and equal class weights.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +17,19 @@ from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
 
+WARM_UP_SHARE = 0.25  # the learning rate rises during this share of the steps, and then falls
+MIN_CYCLE_STEPS = 10  # a shorter cycle would leave almost no steps for the warm-up
+# Augmentation imitates differences in positioning and exposure. These are the largest changes.
+MAX_ROTATION = math.radians(15)
+MAX_ZOOM = 0.1
+MAX_SHIFT = 0.1  # in units of half the image's side
+MAX_BRIGHTENING = 0.15
+
 
 class HeadedNetwork(nn.Module):
-    """Images to logits in three steps: a body's last maps, their pooling, and a head.
+    """A classifier that computes a body's last feature maps, pools them and applies a head.
 
-    `body` has `last_maps(images)` and `pool(maps)`, as `Backbone` does.
+    `body` must have `last_maps(images)` and `pool(maps)`, as `Backbone` does.
     """
 
     def __init__(self, body: Any, head: Any) -> None:
@@ -30,7 +41,7 @@ class HeadedNetwork(nn.Module):
         return logits
 
     def restored(self, state: Mapping[str, Tensor], hardware: Hardware) -> "HeadedNetwork":
-        """This network with trained parameters, ready to predict."""
+        """Load a trained state and return this network, ready to predict."""
         self.load_state_dict(state)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self.eval().requires_grad_(False)
@@ -38,9 +49,9 @@ class HeadedNetwork(nn.Module):
     def examine(
         self, images: Tensor, hardware: Hardware, *, explain: bool
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Logits, pooled features and, with `explain`, maps (n, classes, 1, rows, columns).
+        """Return logits, pooled features and, with `explain`, maps (n, classes, 1, rows, columns).
 
-        A map is gradient times activation at the last layer that still has a layout.
+        A map is gradient times activation at the last layer that has spatial dimensions.
         """
         with hardware.autocast():
             maps = self.body.last_maps(images).float()
@@ -50,19 +61,31 @@ class HeadedNetwork(nn.Module):
             if not explain:
                 return logits, pooled, None
             contrasts = (logits - logits.mean(1, keepdim=True)).sum(0)
-            slopes = [torch.autograd.grad(each, maps, retain_graph=True)[0] for each in contrasts]
-        heat = torch.stack([self.body.as_grid(s * maps.detach()).sum(1) for s in slopes], dim=1)
+            gradients = [
+                torch.autograd.grad(each, maps, retain_graph=True)[0] for each in contrasts
+            ]
+        heat = torch.stack([self.body.as_grid(g * maps.detach()).sum(1) for g in gradients], dim=1)
         return logits.detach(), pooled.detach(), heat.clamp(min=0)[:, :, None]
 
 
 class ScheduleSettings(Settings):
-    """How a network is trained."""
+    """The training schedule of a network."""
 
     epochs: int = Field(ge=1)
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
     batch_size: int = Field(ge=4)
     augment: bool
+
+
+def initialise(module: nn.Module, seed: int) -> None:
+    """Initialise new layers from their own seed, because threads share torch's global generator."""
+    random = torch.Generator().manual_seed(seed)
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            nn.init.kaiming_uniform_(layer.weight, a=1, generator=random)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
 
 def train_network(
@@ -82,10 +105,11 @@ def train_network(
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
-    # Batches of nearly equal size: batch normalisation cannot take a last one of a single image.
+    # Use batches of nearly equal size, because batch normalisation fails on a single image.
     per_epoch = math.ceil(len(labels) / schedule.batch_size)
+    steps = max(schedule.epochs * per_epoch, MIN_CYCLE_STEPS)
     cycle = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, schedule.learning_rate, max(schedule.epochs * per_epoch, 10), pct_start=0.25
+        optimizer, schedule.learning_rate, steps, pct_start=WARM_UP_SHARE
     )
     weights = balanced_weights(labels)
     for epoch in range(1, schedule.epochs + 1):
@@ -94,7 +118,7 @@ def train_network(
             stop_if_abandoned()
             batch = torch.cat([images[row] for row in rows.tolist()]).to(device) / 255
             with hardware.autocast():
-                logits = network(_augmented(batch, random) if schedule.augment else batch)
+                logits = network(_augment(batch, random) if schedule.augment else batch)
             losses = cross_entropy(logits.float(), labels[rows].to(device), reduction="none")
             optimizer.zero_grad()
             (losses * weights[rows].to(device)).mean().backward()
@@ -106,22 +130,15 @@ def train_network(
     optimizer.zero_grad()
 
 
-def initialise(module: nn.Module, seed: int) -> None:
-    """Draw new layers' weights from a seed of their own: threads share torch's global one."""
-    random = torch.Generator().manual_seed(seed)
-    for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            nn.init.kaiming_uniform_(layer.weight, a=1, generator=random)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
-
-
-def _augmented(images: Tensor, random: torch.Generator) -> Tensor:
-    """Turned by up to 15 degrees, zoomed and shifted by up to a tenth, mirrored, and brightened."""
-    turn, zoom, across, down, mirror, gain = 2 * torch.rand(6, len(images), generator=random) - 1
-    cos, sin = ((1 + 0.1 * zoom) * wave(math.radians(15) * turn) for wave in (torch.cos, torch.sin))
-    side = torch.where(mirror < 0, -1, 1)
-    matrices = torch.stack([side * cos, -sin, 0.1 * across, side * sin, cos, 0.1 * down], dim=1)
+def _augment(images: Tensor, random: torch.Generator) -> Tensor:
+    """Randomly rotate, zoom, shift and mirror the images, and change their brightness."""
+    angle, zoom, across, down, mirror, gain = 2 * torch.rand(6, len(images), generator=random) - 1
+    scale, angle = 1 + MAX_ZOOM * zoom, MAX_ROTATION * angle
+    cos, sin = scale * angle.cos(), scale * angle.sin()
+    flip = torch.where(mirror < 0, -1, 1)
+    matrices = torch.stack(
+        [flip * cos, -sin, MAX_SHIFT * across, flip * sin, cos, MAX_SHIFT * down], 1
+    )
     grid = affine_grid(matrices.view(-1, 2, 3).to(images.device), list(images.shape), False)
-    brightness = (1 + 0.15 * gain).view(-1, 1, 1, 1).to(images.device)
+    brightness = (1 + MAX_BRIGHTENING * gain).view(-1, 1, 1, 1).to(images.device)
     return grid_sample(images, grid, align_corners=False).mul_(brightness)

@@ -1,4 +1,4 @@
-"""Finding a backbone's pretrained weights, and knowing exactly which they are."""
+"""Finding a backbone's pretrained weights, and identifying them by their checksum."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ ALEXNET = "alexnet"  # the one backbone that timm lacks
 
 @dataclass(frozen=True)
 class WeightsIdentity:
-    """What a model file records of a backbone. `revision` is the hub's commit, if known."""
+    """A model file's record of a backbone. `revision` is the hub's commit, if known."""
 
     name: str
     sha256: str
@@ -25,15 +25,15 @@ class WeightsIdentity:
 
 @dataclass
 class Weights:
-    """The backbones of one model. Once a name is in `pinned`, only those exact weights will do."""
+    """The backbones of one model. For a name in `pinned`, only those exact weights are accepted."""
 
     pinned: dict[str, WeightsIdentity] = field(default_factory=dict)
 
     def find(self, name: str) -> tuple[Path, WeightsIdentity]:
-        """The file of a timm model: from the user's folder, the hub's cache, or the hub."""
+        """Find a backbone's weights in the user's folder, then the hub's cache, then the hub."""
         require_plain_name(name)
         pinned = self.pinned.get(name)
-        path, revision = _supplied(name), None
+        path, revision = _from_user_folder(name), None
         if path is None and name == ALEXNET:
             from noctule.networks.alexnet import download_weights
 
@@ -53,12 +53,12 @@ class Weights:
 
 
 def require_plain_name(name: str) -> None:
-    """Refuse a prefix or a path, with which timm would follow a configuration from elsewhere."""
+    """Reject a name with a prefix or path, from which timm would load an outside configuration."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{name!r} is not a timm model name such as resnet18.tv_in1k.")
 
 
-def _supplied(name: str) -> Path | None:
+def _from_user_folder(name: str) -> Path | None:
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return None
     places = (Path(folder, f"{name}.safetensors"), Path(folder, name, FILE_NAME))
@@ -70,12 +70,12 @@ def _from_hub(name: str, revision: str | None) -> Path:
 
     repository = f"timm/{name}"
     try:
-        # Once the weights are here, no request leaves the machine.
-        kept = huggingface_hub.try_to_load_from_cache(repository, FILE_NAME, revision=revision)
-        if isinstance(kept, str):
-            return Path(kept)
+        # Look in the cache first, so that cached weights need no network request.
+        cached = huggingface_hub.try_to_load_from_cache(repository, FILE_NAME, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
         return Path(huggingface_hub.hf_hub_download(repository, FILE_NAME, revision=revision))
-    except Exception as error:  # the client raises its own, its HTTP library's and the system's
+    except Exception as error:  # the hub's client, its HTTP library and the system all raise here
         raise InputError(
             f"The weights of {name} could not be downloaded ({type(error).__name__}). Check the "
             "name and the connection. To work offline, fetch\n"

@@ -1,1 +1,1 @@
-"""Finding lesions: candidates, their features, hard negatives, outlines and matching."""
+"""Normalising a scan, finding lesion candidates in it, and computing their features."""

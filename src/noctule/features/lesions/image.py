@@ -1,4 +1,7 @@
-"""A scan as the lesion finders see it: upright, in millimetres, with ordinary tissue at 1."""
+"""Normalising a scan for the lesion finders: upright, in millimetres, with normal tissue at 1.
+
+The result does not depend on the gain, offset or padding with which the scan was stored.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,16 +20,32 @@ from noctule.scans.scan import Scan
 from noctule.scans.smoothing import gaussian_matrix
 from noctule.scans.views import spread_sample
 
-COARSE_MM = 2.5
-BRIDGE_MM = 5.0  # tissue joined by anything thinner, as the scalp is to the brain, is separate
+MAX_VALUE = 4  # normalised values are clipped here, to limit the effect of very bright voxels
+TISSUE_THRESHOLD = 0.6  # normalised values below this are fluid or background
+SLICES_PER_VOLUME = 20  # a single slice gets this many times fewer candidates than a volume
+COARSE_MM = 2.5  # depth is computed on voxels of this size, for speed
+BRIDGE_MM = 5.0  # erosion by this much cuts thin links, such as those between scalp and brain
+MAIN_MASS_RATIO = 5  # a piece of tissue this many times smaller than the largest is ignored
 
-PADDING_BELOW = -1000  # tools that pad with air, or with the lowest integer, go at least this low
-LEAST_VARIATION = 0.04  # of its level: any tissue, with its noise, varies more
+PADDING_BELOW = -1000  # padding with air, or with the lowest integer, is at least this low
+RANGE_PERCENTILES = (1, 99.5)  # the ends of a scan's range of values, without its outliers
+# These are shares of that range, measured from its low end.
+PADDING_GAP = 0.02  # a lowest value this far below all the others may be padding
+DARK_BAND = 0.05  # a background's values lie below this
+DARK_EDGE = 0.1  # a scan whose edge is darker than this has a background
+TISSUE_START = 0.15  # the tissue's level is the median of the values above this
+# These are shares of the range's high end.
+MIN_OFFSET = 0.05  # a background above this was stored with an offset
+NEAR_ZERO = 0.2  # a low end below this counts as no signal, even without a background
+
+MIN_DARK_SHARE = 0.15  # a background fills more than this share of a scan
+MIN_VARIATION = 0.04  # real tissue, with its noise, varies by more than this share of its level
+Z_SCORE_TOLERANCE = 0.05  # a mean this close to 0 and a deviation this close to 1 mean z-scores
 
 
 @dataclass(frozen=True, eq=False)
 class NormalisedImage:
-    """`values` is (slices, rows, columns); a 2D scan is one slice, searched as if 1 mm thick."""
+    """A scan with `values` (slices, rows, columns). A 2D scan counts as one slice 1 mm thick."""
 
     values: Tensor
     spacing: Array
@@ -34,16 +53,16 @@ class NormalisedImage:
 
     @classmethod
     def of(cls, scan: Scan, spacing: tuple[float, ...]) -> "NormalisedImage":
-        """The image of a scan, in the plane of its thick slices."""
+        """Normalise a scan, and orient it in the plane of its thick slices."""
         turn = upright(scan, None)
         turn = replace(turn, window=inside_border(turn.apply(scan.pixels)))
         values = np.ascontiguousarray(turn.apply(scan.pixels))
         floor, level = floor_and_level(values)
-        scaled = (torch.from_numpy(values) - floor).div_(level).clamp_(0, 4)
+        scaled = (torch.from_numpy(values) - floor).div_(level).clamp_(0, MAX_VALUE)
         return cls(scaled, np.array([*spacing, 1.0])[list(turn.axes)], turn)
 
     def smooth(self, values: Tensor, in_plane: float, across: float = 0.0) -> Tensor:
-        """Gaussian smoothing, with widths in mm."""
+        """Smooth `values` with a Gaussian, whose widths within and across slices are in mm."""
         slices, rows, columns = (
             torch.from_numpy(gaussian_matrix(size, width / step))
             for size, width, step in zip(
@@ -54,20 +73,20 @@ class NormalisedImage:
         return (slices @ smoothed.flatten(1)).view_as(values) if across else smoothed
 
     def sample(self, values: Tensor, points: Tensor, offsets: Tensor, step: int = 0) -> Tensor:
-        """(points, offsets): the values at in-plane `offsets` (n, 2) in mm, `step` slices away."""
+        """Interpolate (points, n) values at in-plane `offsets` (n, 2) in mm, `step` slices away."""
         last = torch.tensor(values.shape) - 1
         in_voxels = offsets / torch.from_numpy(self.spacing[1:]).float()
-        places = (points[:, None, 1:] + in_voxels).clamp_(min=0)
-        corner = places.floor().minimum(last[1:] - 1)
-        down, right = (places - corner).clamp_(max=1).unbind(2)
+        positions = (points[:, None, 1:] + in_voxels).clamp_(min=0)
+        corner = positions.floor().minimum(last[1:] - 1)
+        down, right = (positions - corner).clamp_(max=1).unbind(2)
         width, flat = values.shape[2], values.flatten()
         plane = (points[:, :1].long() + step).clamp(0, int(last[0])) * values.shape[1]
         index = (plane + corner[..., 0].long()) * width + corner[..., 1].long()
-        upper, lower = (flat[at].lerp(flat[at + 1], right) for at in (index, index + width))
+        upper, lower = (flat[left].lerp(flat[left + 1], right) for left in (index, index + width))
         return upper.lerp(lower, down)
 
     def around(self, point: Array, reach: float) -> tuple[tuple[slice, ...], list[Array]]:
-        """The box within `reach` mm of a voxel, and its offsets in mm along each axis."""
+        """Return the box within `reach` mm of a voxel, and its offsets in mm along each axis."""
         steps = np.ceil(reach / self.spacing).astype(int)
         ends = np.maximum(point - steps, 0), np.minimum(point + steps + 1, self.values.shape)
         box = tuple(map(slice, *ends))
@@ -75,65 +94,64 @@ class NormalisedImage:
         return box, [(indices - centre) * step for indices, centre, step in axes]
 
     def with_values(self, values: Tensor) -> "NormalisedImage":
-        """The same head with slightly other values."""
+        """Return this image with slightly changed values, reusing its `depth`."""
         other = replace(self, values=values)
         vars(other)["depth"] = self.depth
         return other
 
     @property
     def fraction(self) -> int:
-        """What a volume's budgets are divided by: 20 for a single slice, else 1."""
-        return 20 if len(self.values) == 1 else 1
+        """The divisor for counts that are set per volume, such as the number of candidates."""
+        return SLICES_PER_VOLUME if len(self.values) == 1 else 1
 
     def slices_in(self, millimetres: float) -> int:
-        """How many slices, at least one, come closest to this distance."""
+        """Return the number of slices, at least one, that is closest to this distance."""
         return max(1, round(millimetres / self.spacing[0]))
 
     @cached_property
     def depth(self) -> Tensor:
-        """Each voxel's depth in mm within the main mass of tissue; below 0 outside."""
-        shrinking = np.minimum(1, self.spacing / COARSE_MM)
-        shape = np.round(self.values.shape * shrinking).clip(min=1).astype(int)
+        """Each voxel's depth in mm within the main mass of tissue. It is negative outside."""
+        zoom = np.minimum(1, self.spacing / COARSE_MM)
+        shape = np.round(self.values.shape * zoom).clip(min=1).astype(int)
         steps = self.values.shape * self.spacing / shape
         coarse = adaptive_avg_pool3d(self.values[None], shape.tolist())[0].numpy()
 
-        def inside(mask: Array) -> Array:
-            # Tissue that the field of view cuts off goes on beyond it.
-            padded = np.pad(
-                np.pad(mask, [(0, 0), (3, 3), (3, 3)], mode="edge"), [(0, 0), (1, 1), (1, 1)]
-            )
+        def distance_inside(mask: Array) -> Array:
+            # Assume that tissue cut off by the field of view continues a little beyond it.
+            extended = np.pad(mask, [(0, 0), (3, 3), (3, 3)], mode="edge")
+            padded = np.pad(extended, [(0, 0), (1, 1), (1, 1)])
             return np.asarray(ndimage.distance_transform_edt(padded, steps)[:, 4:-4, 4:-4])
 
-        def outside(mask: Array) -> Array:
+        def distance_outside(mask: Array) -> Array:
             return np.asarray(ndimage.distance_transform_edt(~mask, steps))
 
-        cores, count = ndimage.label(inside(coarse > 0.6) > BRIDGE_MM)
+        cores, count = ndimage.label(distance_inside(coarse > TISSUE_THRESHOLD) > BRIDGE_MM)
         if not count:
             return torch.zeros_like(self.values)
         sizes = np.bincount(cores.ravel())[1:]
-        main = np.isin(cores, 1 + np.flatnonzero(sizes > sizes.max() / 5))
-        grown = outside(main) <= 2 * BRIDGE_MM
+        main = np.isin(cores, 1 + np.flatnonzero(sizes > sizes.max() / MAIN_MASS_RATIO))
+        grown = distance_outside(main) <= 2 * BRIDGE_MM
         filled = np.stack([ndimage.binary_fill_holes(each) for each in grown])
-        signed = np.where(filled, inside(filled), -outside(filled)) - BRIDGE_MM
+        signed = np.where(filled, distance_inside(filled), -distance_outside(filled)) - BRIDGE_MM
         small = torch.from_numpy(signed).float()[None, None]
         return interpolate(small, self.values.shape, mode="trilinear")[0, 0]
 
 
 def at(values: Tensor, points: Tensor) -> Tensor:
-    """The values at (n, 3) voxels."""
+    """Return the values at the voxels `points`, of shape (n, 3)."""
     return values[points.long().unbind(1)]
 
 
 def circle(radius: float, count: int) -> Tensor:
-    """(count, 2) offsets in mm."""
+    """Return evenly spaced offsets (count, 2) on a circle of this radius."""
     angles = torch.arange(count) * (2 * torch.pi / count)
     return radius * torch.stack([angles.cos(), angles.sin()], dim=1)
 
 
 def inside_border(values: Array) -> tuple[slice, ...]:
-    """The box of (slices, rows, columns) that lies within a border of padding, if there is one."""
+    """Return the box of (slices, rows, columns) inside a border of padding, or the whole scan."""
     sample = spread_sample(values)
-    if _is_far_below_zero(sample) or _padding_stands_for(sample) is not None:
+    if _is_far_below_zero(sample) or _background_if_padded(sample) is not None:
         rest = values > values.min()
         inner = rest[box := box_around(rest)]
         if inner.all() and min(inner.shape[1:]) > 1:
@@ -142,20 +160,20 @@ def inside_border(values: Array) -> tuple[slice, ...]:
 
 
 def floor_and_level(values: Array) -> tuple[float, float]:
-    """The value that stands for no signal, and how far ordinary tissue lies above it."""
+    """Return the value that means no signal, and how far normal tissue lies above it."""
     sample = spread_sample(values)
-    if (background := _padding_stands_for(sample)) is not None:
+    if (background := _background_if_padded(sample)) is not None:
         sample = np.where(sample == sample.min(), background, sample)
     edge = np.concatenate([sample[:, [0, -1]].ravel(), sample[:, :, [0, -1]].ravel()])
-    _require_magnitude(sample, edge)
-    low, high = np.percentile(sample, [1, 99.5])
+    _reject_standardised(sample, edge)
+    low, high = np.percentile(sample, RANGE_PERCENTILES)
     if high == low:
         return float(low), 1.0
     # In a crop without background, the darkest values are tissue too, and zero is the floor.
-    has_background = np.median(edge) < low + 0.1 * (high - low)
-    floor = low if has_background or low < 0.2 * high else 0.0
-    level = np.median(sample[sample > low + 0.15 * (high - low)]) - floor
-    if high - low < LEAST_VARIATION * level:
+    has_background = np.median(edge) < low + DARK_EDGE * (high - low)
+    floor = low if has_background or low < NEAR_ZERO * high else 0.0
+    level = np.median(sample[sample > low + TISSUE_START * (high - low)]) - floor
+    if high - low < MIN_VARIATION * level:
         raise InputError(
             f"its values all lie between {low:g} and {high:g}, and no background shows where "
             "zero is. Subtract the offset that it was stored with"
@@ -163,42 +181,43 @@ def floor_and_level(values: Array) -> tuple[float, float]:
     return float(floor), float(level)
 
 
-def _padding_stands_for(sample: Array) -> float | None:
-    """If the lowest value is padding rather than the scan's own background: that background."""
+def _background_if_padded(sample: Array) -> float | None:
+    """Return the true background value if the lowest value is padding, and otherwise None."""
     rest = sample[sample > sample.min()]
     if not len(rest):
         return None
-    lowest, low, high = np.percentile(rest, [0, 1, 99.5])
+    lowest, low, high = np.percentile(rest, [0, *RANGE_PERCENTILES])
     if _is_far_below_zero(sample) and low >= 0:
-        is_offset = low > 0.05 * high and _has_dark_level(rest)
+        is_offset = low > MIN_OFFSET * high and _has_dark_background(rest)
         if not is_offset:
             return 0.0
-    has_gap = lowest - sample.min() > 0.02 * (high - lowest)
-    return float(lowest) if has_gap and _has_dark_level(rest) else None
+    has_gap = lowest - sample.min() > PADDING_GAP * (high - lowest)
+    return float(lowest) if has_gap and _has_dark_background(rest) else None
 
 
 def _is_far_below_zero(sample: Array) -> bool:
-    """Whether the lowest value is one that tools pad with, and nothing else comes near it."""
+    """Return whether the lowest value is typical of padding and far below all other values."""
     if (lowest := sample.min()) > PADDING_BELOW:
         return False
     rest = sample[sample > lowest]
     return bool(len(rest) and rest.min() > PADDING_BELOW / 2)
 
 
-def _has_dark_level(values: Array) -> bool:
-    """Whether many values crowd at the very bottom, as a background's do."""
-    low, high = np.percentile(values, [1, 99.5])
-    return bool((values < low + 0.05 * (high - low)).mean() > 0.15)
+def _has_dark_background(values: Array) -> bool:
+    """Return whether many values lie near the bottom of the range, as a background's do."""
+    low, high = np.percentile(values, RANGE_PERCENTILES)
+    return bool((values < low + DARK_BAND * (high - low)).mean() > MIN_DARK_SHARE)
 
 
-def _require_magnitude(sample: Array, edge: Array) -> None:
-    """Standardising within the brain loses its zero, and lesions are judged by contrast to that."""
+def _reject_standardised(sample: Array, edge: Array) -> None:
+    """Reject a z-scored scan, which has lost the zero that lesion contrast is measured from."""
     background = np.median(edge) if (edge == np.median(edge)).mean() > 0.5 else np.nan
     brain = sample[sample != np.nan_to_num(background)]
-    if not 0.05 < brain.size / sample.size < 0.95:
+    if not 0.05 < brain.size / sample.size < 0.95:  # no masked brain to judge by
         return
-    is_amid = 0.1 < (brain < background).mean() < 0.9
-    if is_amid or (abs(brain.mean()) < 0.05 and abs(brain.std() - 1) < 0.05):
+    is_mid_range = 0.1 < (brain < background).mean() < 0.9  # a real background is darkest
+    is_unit = abs(brain.mean()) < Z_SCORE_TOLERANCE and abs(brain.std() - 1) < Z_SCORE_TOLERANCE
+    if is_mid_range or is_unit:
         raise InputError(
             "its values seem to be standardised (z-scored) within the brain, so how dark a lesion "
             "is cannot be told. Give the scan as it was before that step"
