@@ -117,9 +117,8 @@ def test_fitness_equals_a_refit(nodes, ridge):
         model = Ridge(ridge, fit_intercept=False).fit(
             train, fitness.train_targets.values, fitness.train_targets.weights.numpy()
         )
-        errors = ((model.predict(validation) - fitness.validation_targets.values.numpy()) ** 2).sum(
-            1
-        )
+        residuals = model.predict(validation) - fitness.validation_targets.values.numpy()
+        errors = (residuals**2).sum(1)
         expected.append(np.average(errors, weights=fitness.validation_targets.weights))
     np.testing.assert_allclose(fitness(layers), expected, rtol=1e-6)
 

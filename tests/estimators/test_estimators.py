@@ -54,7 +54,7 @@ def test_degenerate_data_gives_a_sound_answer(classifier):
     assert np.isfinite(constant.predict_proba([[1, 1]])).all()
 
 
-def test_groups_stop_near_copies_from_vouching_for_each_other():
+def test_groups_stop_near_copies_from_leaking_into_out_of_fold_scores():
     random = np.random.default_rng(0)
     groups = np.repeat(np.arange(40), 5)
     x = random.normal(size=(40, 20))[groups] + random.normal(0, 0.01, (200, 20))

@@ -37,17 +37,10 @@ def test_radial_polynomials_are_the_known_ones_and_orthogonal():
 def test_moments_equal_the_plain_sum(size):
     image, axis = texture(0, (size, size)) / 255, (2 * np.arange(size) + 1) / size - 1
     z = axis + 1j * axis[:, None]
-    expected = [
-        abs(
-            (n + 1)
-            / np.pi
-            * (image * radial_polynomial(n, m, abs(z)) * np.exp(-1j * m * np.angle(z)))[
-                abs(z) <= 1
-            ].sum()
-        )
-        * (2 / size) ** 2
-        for n, m in orders(6)
-    ]
+    expected = []
+    for n, m in orders(6):
+        terms = image * radial_polynomial(n, m, abs(z)) * np.exp(-1j * m * np.angle(z))
+        expected.append(abs((n + 1) / np.pi * terms[abs(z) <= 1].sum()) * (2 / size) ** 2)
     np.testing.assert_allclose(pseudo_zernike(image, 6), expected, atol=1e-5)
 
 
@@ -101,11 +94,8 @@ def test_the_spatial_term_follows_its_equations_and_cleans_noise():
     truth = np.indices((64, 64))[0] > 31
     image = (90 + 60 * truth + np.random.default_rng(0).normal(0, 20, truth.shape)).astype(np.uint8)
     plain, spatial = spatial_fuzzy_c_means(image, 2, 1, 0), spatial_fuzzy_c_means(image, 2)
-    z = (
-        plain.memberships**2
-        * (ndimage.uniform_filter(plain.memberships, (1, 3, 3), mode="nearest") * plain.memberships)
-        ** 2
-    )
+    local = ndimage.uniform_filter(plain.memberships, (1, 3, 3), mode="nearest")
+    z = plain.memberships**2 * (local * plain.memberships) ** 2
     np.testing.assert_allclose(spatial.memberships, z / z.sum(0), atol=1e-4)
     assert (spatial.labels != truth).mean() < 0.7 * (plain.labels != truth).mean()
 

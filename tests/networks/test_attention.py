@@ -8,7 +8,7 @@ from noctule.networks.tokens import Tokens, pack_tokens, unpack_tokens
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.classifiers.probe import logistic_regression
 
-BLIND = torch.arange(80) // 2 % 4
+FOLDS = torch.arange(80) // 2 % 4
 
 
 def packed(maps):
@@ -16,28 +16,19 @@ def packed(maps):
 
 
 def attend(scans, labels):
-    state = train_attention(
-        Tokens(scans, "t", choose_hardware("cpu", "float32")),
-        labels,
-        2,
-        BLIND,
-        load_recipe("default").attention,
-        0,
-    )
+    tokens = Tokens(scans, "t", choose_hardware("cpu", "float32"))
+    state = train_attention(tokens, labels, 2, FOLDS, load_recipe("default").attention, 0)
     return [
-        apply_attention(state, unpack_tokens(scan, "t")[None], BLIND[row : row + 1])
+        apply_attention(state, unpack_tokens(scan, "t")[None], FOLDS[row : row + 1])
         for row, scan in enumerate(scans)
     ]
 
 
 def test_packing_loses_under_half_a_step():
-    maps = (
-        torch.randn(2, 5, 4, 4, generator=torch.Generator().manual_seed(0))
-        * torch.logspace(-2, 2, 5)[:, None, None]
-    )
-    errors = (
-        (unpack_tokens(pack_tokens("t", maps), "t").permute(0, 3, 1, 2) - maps).abs().amax((2, 3))
-    )
+    scales = torch.logspace(-2, 2, 5)[:, None, None]
+    maps = torch.randn(2, 5, 4, 4, generator=torch.Generator().manual_seed(0)) * scales
+    restored = unpack_tokens(pack_tokens("t", maps), "t").permute(0, 3, 1, 2)
+    errors = (restored - maps).abs().amax((2, 3))
     assert (errors <= (maps.amax((2, 3)) - maps.amin((2, 3))) / 500).all()
 
 
@@ -47,20 +38,18 @@ def test_one_odd_token_is_found_in_scans_of_any_length():
     for row in range(1, 80, 2):
         maps[row][1, :4, row % 6, 2] += 5
     attended = attend(packed(maps), labels)
-    assert (
-        torch.cat([each.evidence for each in attended]).argmax(1) == labels
-    ).float().mean() > 0.9
+    predicted = torch.cat([each.evidence for each in attended]).argmax(1)
+    assert (predicted == labels).float().mean() > 0.9
     assert all(attended[row].maps[0, 1, 1, row % 6, 2] > 0.5 for row in range(1, 80, 2))
 
 
 def test_a_scan_is_described_without_its_own_label():
     scans = packed(torch.randn(80, 1, 16, 3, 3, generator=torch.Generator().manual_seed(0)))
     labels = torch.arange(80) % 2
-    swapped = torch.where(BLIND == 0, 1 - labels, labels)
+    swapped = torch.where(FOLDS == 0, 1 - labels, labels)
     before, after = attend(scans, labels), attend(scans, swapped)
-    assert [torch.equal(a.read, b.read) for a, b in zip(before, after, strict=True)] == (
-        BLIND == 0
-    ).tolist()
+    unchanged = [torch.equal(a.read, b.read) for a, b in zip(before, after, strict=True)]
+    assert unchanged == (FOLDS == 0).tolist()
 
 
 def test_the_probe_equals_scikit_learn():

@@ -1,4 +1,4 @@
-"""A search that is cut off anywhere goes on to the unbroken result."""
+"""A search that is interrupted at any point resumes to the same result."""
 
 import numpy as np
 import pytest

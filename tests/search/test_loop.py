@@ -80,12 +80,8 @@ def test_start_early_stopping_and_progress():
     assert minimize(sphere, BOUNDS, max_evaluations=30, start=SHIFT).fun < 1e-20
     assert minimize(sphere, BOUNDS, target=1).nfev < 2000
     calls = []
-    assert (
-        minimize(
-            lambda x: 0 * x[:, 0], BOUNDS, patience=40, progress=lambda *call: calls.append(call)
-        ).nfev
-        == 60
-    )
+    flat = minimize(lambda x: 0 * x[:, 0], BOUNDS, patience=40, progress=lambda *c: calls.append(c))
+    assert flat.nfev == 60
     assert calls[-1] == ("Searching", 60, 10_000)
 
 

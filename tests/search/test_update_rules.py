@@ -113,10 +113,8 @@ def test_particle_swarm():
 
 
 def test_genetic():
-    tournaments = [
-        [[0.3], [0.8]],
-        [[0.9], [0.6]],
-    ]  # members 1 and 3 for the mother, 3 and 2 for the father
+    # Members 1 and 3 compete to be the mother, and members 3 and 2 to be the father.
+    tournaments = [[[0.3], [0.8]], [[0.9], [0.6]]]
     children = started(
         "ga", tournaments, [[[0.75]] * 4, [[0.9], [0.9], [0.9], [0]]], -1, mutation_width=0.1
     ).ask()
