@@ -7,9 +7,8 @@ from statistics import fmean
 from benchmarks.bench import table
 from noctule.cohort.cohort import load_cohort
 from noctule.foundation.hardware import choose_hardware
-from noctule.foundation.workers import workers_within
-from noctule.networks.runtime import Runtime
-from noctule.networks.weights import Weights
+from noctule.foundation.workers import worker_count
+from noctule.networks.runtime import Runtime, Weights
 from noctule.options import Layout
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.classifiers.base import ClassTraining
@@ -74,7 +73,7 @@ def speed(bench):
 
     # One network on each core, as the folds run. Five folds and the final fit see each image five
     # times.
-    rate = sum(runtime.map(images_a_second, range(workers_within(0))))
+    rate = sum(runtime.map(images_a_second, range(worker_count(0))))
     peer = EPOCHS * 5 * len(cohort.cases) / rate
     table(
         ["", "Seconds", "Notes"],

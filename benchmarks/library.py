@@ -9,8 +9,7 @@ from benchmarks.bench import table
 from benchmarks.problems import BOUND, BUDGET, DIMENSIONS, least_seconds
 from noctule.elm.hidden_layer import LayerFitness, random_layer
 from noctule.elm.preprocessing import Targets
-from noctule.features.descriptors import pseudo_zernike
-from noctule.features.regions import spatial_fuzzy_c_means
+from noctule.features.descriptors import pseudo_zernike, spatial_fuzzy_c_means
 from noctule.foundation.hardware import choose_hardware
 from noctule.search import OPTIMIZERS
 

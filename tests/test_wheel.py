@@ -19,6 +19,8 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
         return {f.relative_to(folder) for f in found if f.suffix not in (".pyc", "")}
 
     assert files(tmp_path) == files(ROOT / "src")
-    # Without site packages, so that the checkout cannot stand in.
-    listing = [sys.executable, "-S", "-m", "noctule", "recipes"]
-    assert b"vgg-elm-gba" in subprocess.check_output(listing, cwd=tmp_path)
+    # The working directory comes first on the path, so the checkout cannot stand in.
+    script = "import noctule.cli as c; print(c.__file__); c.main(['recipes'])"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert output.startswith(str(tmp_path))
+    assert "vgg-elm-gba" in output

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from noctule.runs.model import Model
 
 DEFAULT_FOLDS = 5
-MOST_REPEATS = 100
+MAX_REPEATS = 100
 # A report's command leaves these out, since they do not change the figures.
 NOT_REPEATED = ("overwrite", "device", "scheduler", "title")
 
@@ -111,8 +111,8 @@ class FoldOptions:
             if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"--{name} is {value!r}. Give a whole number of {least} or more.")
             object.__setattr__(self, name, int(value))  # NumPy's integers would give other seeds
-        if self.repeats > MOST_REPEATS:
-            raise InputError(f"--repeats is {self.repeats}. Give at most {MOST_REPEATS}.")
+        if self.repeats > MAX_REPEATS:
+            raise InputError(f"--repeats is {self.repeats}. Give at most {MAX_REPEATS}.")
         if self.split_by and self.folds != DEFAULT_FOLDS:
             raise InputError("--split-by sets the folds itself. Leave out --folds.")
 

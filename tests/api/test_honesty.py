@@ -101,7 +101,7 @@ def test_held_out_masks_reach_no_detection(recipe, tmp_path, monkeypatch):
 def test_one_seed_gives_one_result_whatever_the_workers_and_memory(
     run, squares, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(workers, "MOST_WORKERS", 1)
+    monkeypatch.setattr(workers, "MAX_WORKERS", 1)
     monkeypatch.setattr(store, "MEMORY_BYTES", 0)
     monkeypatch.setenv("NOCTULE_CACHE_GB", "0")
     again, other = (

@@ -72,7 +72,7 @@ def test_the_first_use_of_a_gpu_is_by_one_thread_alone(monkeypatch):
         most.append(len(inside))
         return eigh(matrix)
 
-    hardware._try_out.cache_clear()
+    hardware._probe_device.cache_clear()
     monkeypatch.setattr(torch.linalg, "eigh", slow_first_call)
     assert list(in_parallel(hardware.gpu_error, ["cpu"] * 4, 4)) == [""] * 4
     assert most == [1]

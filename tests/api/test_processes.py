@@ -275,7 +275,7 @@ def test_lesion_finders_and_trained_networks_work_on_a_cluster(
 
 
 def test_a_scheduler_that_does_not_answer(squares, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "PATIENCE", 1)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):

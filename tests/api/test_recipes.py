@@ -10,7 +10,7 @@ from support import BRIEF, QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_sq
 import noctule
 from noctule import InputError
 from noctule.networks import training
-from noctule.networks.weights import Weights
+from noctule.networks.runtime import Weights
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
 from noctule.recipes.classifiers import finetune
 from noctule.scans.views import prepare_views
@@ -87,7 +87,7 @@ def test_other_kinds_of_backbone_take_the_head(backbone):
 
     body = Backbone(backbone, None, 96)
     network = HeadedNetwork(body, load_recipe("rbebt").head(body.width, 3)).eval()
-    logits, pooled, maps = network.examine(
+    logits, pooled, maps = network.predict(
         torch.rand(2, 3, 96, 96), choose_hardware("cpu"), explain=True
     )
     assert (logits.shape, pooled.shape, maps.shape[:3]) == ((2, 3), (2, body.width), (2, 3, 1))

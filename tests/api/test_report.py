@@ -11,7 +11,7 @@ import pytest
 from support import QUICK, changed_sheet, read_sheet
 
 import noctule
-from noctule.foundation.writing import csv_line
+from noctule.foundation.files import csv_line
 from noctule.options import TrainOptions, command_line
 
 HOSTILE = '=<img src=x onerror="console.error(1)">&{{7*7}}'

@@ -7,14 +7,16 @@ from skimage.filters import threshold_otsu
 from support import texture
 
 from noctule.features.descriptors import (
+    FLOOR,
     box_dimension,
+    multiscale_retinex,
     orders,
     otsu_thresholds,
     pseudo_zernike,
     radial_polynomial,
     sfta,
+    spatial_fuzzy_c_means,
 )
-from noctule.features.regions import FLOOR, multiscale_retinex, spatial_fuzzy_c_means
 from noctule.scans.masks.lesions import borders
 
 

@@ -8,13 +8,12 @@ from sklearn.svm import LinearSVC
 from support import texture
 
 from noctule import Scan
-from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, thinned
+from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.lesions.image import NormalisedImage
 from noctule.features.lesions.spots import find_spots, ring_features
 from noctule.foundation.hardware import choose_hardware
 from noctule.networks.backbone import FrozenBackbone
-from noctule.networks.runtime import Runtime
-from noctule.networks.weights import Weights
+from noctule.networks.runtime import Runtime, Weights
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.finders.detections import detect_regions, detect_spots
 from noctule.recipes.papers.vgg_elm import cut_windows
@@ -150,7 +149,7 @@ def test_fc8_of_a_window_is_the_output_of_vgg():
 @given(st.integers(0, 400), st.integers(0, 400), st.integers(2, 500))
 def test_thinning_spares_rare_lesions_and_keeps_each_side_weight(lesions, others, most):
     positive = torch.from_numpy(np.random.default_rng(0).permutation(lesions + others) < lesions)
-    kept, stands_for = thinned(positive, most)
+    kept, stands_for = subsample(positive, most)
     assert len(kept) <= most
     if lesions + others <= most:
         assert len(kept) == lesions + others

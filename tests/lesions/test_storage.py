@@ -10,7 +10,7 @@ from support import read_sheet, save, save_dicom, save_nifti, save_series, write
 
 import noctule
 from noctule.cohort.phantoms import write_lesions
-from noctule.scans.masks.reading import read_mask
+from noctule.scans.masks.files import read_mask
 from noctule.tasks.segmentation import predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from noctule.networks.architectures import FAMILIES, Trials, is_poor
+from noctule.networks.architectures import FAMILIES, Trials, should_stop
 from noctule.networks.backbone import Backbone
 
 
@@ -50,7 +50,7 @@ def test_no_genome_is_trained_twice_and_poor_ones_stop_early(tmp_path):
     def train(tasks):
         for ((loss, _),), bars in tasks:
             curve = []
-            while len(curve) < 6 and not (curve and is_poor(curve, bars)):
+            while len(curve) < 6 and not (curve and should_stop(curve, bars)):
                 curve.append(loss + 1 / (len(curve) + 1))
             epochs.append(len(curve))
             yield curve

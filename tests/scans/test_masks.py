@@ -26,8 +26,7 @@ from support import (
 import noctule
 from noctule import InputError, Scan, read_scan
 from noctule.cohort.phantoms import head
-from noctule.scans.masks.reading import read_mask
-from noctule.scans.masks.writing import encode_mask
+from noctule.scans.masks.files import encode_mask, read_mask
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -105,7 +105,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, side):
 
 
 def test_real_sizes_are_within_the_limits():
-    from noctule.scans.scan import MOST_PIXELS, MOST_VOXELS
+    from noctule.scans.scan import MAX_PIXELS, MAX_VOXELS
 
-    assert MOST_PIXELS > 6000 * 6000
-    assert MOST_VOXELS > 512 * 512 * 1500
+    assert MAX_PIXELS > 6000 * 6000
+    assert MAX_VOXELS > 512 * 512 * 1500

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from support import save, save_nifti, texture
 
 from noctule import InputError, Scan, read_scan
-from noctule.scans.masks.reading import read_mask
+from noctule.scans.masks.files import read_mask
 from noctule.scans.orientation import upright
 
 VALUES = texture(0, (20, 24, 16)).astype(np.float32)

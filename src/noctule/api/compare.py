@@ -15,7 +15,7 @@ from noctule.foundation.types import Row
 from noctule.options import Changes, CompareOptions, FoldOptions, command
 from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import load_recipe
-from noctule.reporting.cohort import audit_pictures
+from noctule.reporting.sections import audit_pictures
 from noctule.runs.folder import OutputFolder
 from noctule.runs.results import Run, save_run
 from noctule.search.searcher import SearchSettings

@@ -8,9 +8,9 @@ import numpy as np
 
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.cohort import Cohort, load_usable_cohort
-from noctule.cohort.copies.fingerprints import finds_moved_copies, recognise
+from noctule.cohort.copies.fingerprints import has_landmarks, recognise
 from noctule.foundation.checkpoint import unnest
-from noctule.foundation.errors import InputError, count, in_a_list
+from noctule.foundation.errors import InputError, count, join_words
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Array
 from noctule.options import EvaluateOptions, command, command_line
@@ -40,7 +40,7 @@ def evaluate(options: EvaluateOptions) -> Run:
             f"We left out {count(seen.sum(), 'scan')}, because the model was trained on the scan, "
             "a copy of it, or its patient."
         )
-    if not finds_moved_copies(fingerprints):
+    if not has_landmarks(fingerprints):
         notices.append(
             "This model is of format 1, which cannot recognise turned or cropped copies of its "
             "training scans. Train it again to have those left out."
@@ -74,7 +74,7 @@ def _seen(fingerprints: Mapping[str, Array], cohort: Cohort, same_patients: bool
         )
         raise InputError(
             f"The model was trained on patients with the same ids as {len(ids)} here "
-            f"({in_a_list(ids, 5)}), but on none of their images. Ids "
+            f"({join_words(ids, 5)}), but on none of their images. Ids "
             "recur between hospitals. Add --same-patients if these are the same people, to leave "
             "them out, or --no-same-patients if not."
         )

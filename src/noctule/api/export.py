@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from noctule.foundation.errors import InputError
-from noctule.foundation.writing import write_whole
+from noctule.foundation.files import write_atomically
 from noctule.options import ExportOptions, command
 from noctule.runs.model import load
 from noctule.tasks.base import Exportable
@@ -21,7 +21,7 @@ def export(options: ExportOptions) -> Path:
         raise InputError(f"{file} is a model's name. Give --onnx a name that ends in .onnx.")
     if file.is_dir() or (file.exists() and not options.overwrite):
         raise InputError(f"{file} exists. Give --onnx another file name, or add --overwrite.")
-    write_whole(file, _to_onnx(model.task("cpu", "float32").exportable(model.state)))
+    write_atomically(file, _to_onnx(model.task("cpu", "float32").exportable(model.state)))
     return file
 
 

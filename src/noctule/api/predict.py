@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noctule.foundation.cluster import connect
-from noctule.foundation.errors import in_a_list
+from noctule.foundation.errors import join_words
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Row
 from noctule.options import Layout, PredictOptions, SheetOptions, command, option_values
@@ -50,7 +50,7 @@ class PredictionTable:
         paths = defaultdict(list)
         for row in self.failed:
             paths[row["error"]].append(row["path"])
-        errors = [f"{in_a_list(each, 1)}: {reason}" for reason, each in paths.items()]
+        errors = [f"{join_words(each, 1)}: {reason}" for reason, each in paths.items()]
         headline = (
             f"Predicted {len(done):,} of {len(self):,} scans: {self.folder / PREDICTIONS_FILE}"
         )
@@ -64,8 +64,7 @@ class PredictionTable:
         return len(self.predictions)
 
     def __repr__(self) -> str:
-        page = self.summary()
-        return "\n".join([*page.headline, *page.doubts])
+        return str(self.summary())
 
     def _repr_html_(self) -> str:
         return render_summary(self.summary())
@@ -97,5 +96,5 @@ def predict(options: PredictOptions) -> PredictionTable:
             rows = write_predictions(staged, columns, predictions)
     notes = [task.runtime.hardware.note, *listed.notes, *predictor.notes(cases, rows)]
     if kinds := [f"{kind} ({len(files):,})" for kind, files in listed.passed_over.items() if files]:
-        notes.append(f"Passed over: {in_a_list(kinds)}.")
+        notes.append(f"Passed over: {join_words(kinds)}.")
     return PredictionTable(folder.path, rows, list(filter(None, notes)))

@@ -10,11 +10,10 @@ from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.foundation.checkpoint import State, nest
 from noctule.foundation.cluster import Cluster, connect
+from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
 from noctule.foundation.types import Row
-from noctule.foundation.writing import write_whole
-from noctule.networks.runtime import Runtime
-from noctule.networks.weights import Weights
+from noctule.networks.runtime import Runtime, Weights
 from noctule.options import (
     FitOptions,
     FoldOptions,
@@ -112,7 +111,7 @@ class PlannedRun:
         }
         main = parts["cross_validation"]
         self._model(result.state, main, metrics["cross_validation"]).save(folder / MODEL_FILE)
-        write_whole(folder / "recipe.toml", task.recipe.toml())
+        write_atomically(folder / "recipe.toml", task.recipe.toml())
         return write_scored(folder, task, self.cohort, parts, metrics), main
 
     def _model(self, state: State, evaluation: Evaluation, summary: Row) -> Model:

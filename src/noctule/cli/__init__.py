@@ -13,8 +13,8 @@ from typing import Any, NoReturn, get_args
 
 from noctule.cli.commands import COMMANDS
 from noctule.foundation.errors import InputError
+from noctule.foundation.files import printable
 from noctule.foundation.version import VERSION
-from noctule.foundation.writing import printable
 from noctule.options import Help, documented
 
 BAD_INPUT = 2

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import noctule
 from noctule import options
 from noctule.foundation.errors import count
-from noctule.foundation.writing import printable
+from noctule.foundation.files import printable
 from noctule.options import Help
 
 SOME_FAILED = 1
@@ -73,7 +73,7 @@ def _check(json: bool = False, **given: Any) -> int:
     from json import dumps
 
     from noctule.cli.display import show
-    from noctule.reporting.cohort import audit_page
+    from noctule.reporting.sections import audit_page
 
     audit = asdict(_call("check", given))
     if json:

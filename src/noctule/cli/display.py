@@ -10,8 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from noctule.foundation.files import printable
 from noctule.foundation.progress import Progress
-from noctule.foundation.writing import printable
 from noctule.reporting.blocks import Page, Table
 
 LOG_INTERVAL = 30.0  # seconds

@@ -8,9 +8,8 @@ from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES, UNLISTED
 from noctule.cohort.problems import conflicting_copies, find_problems, sides_in_doubt
 from noctule.cohort.shortcuts import Shortcut, find_shortcuts
+from noctule.options import DEFAULT_FOLDS
 from noctule.scans.finding import DOUBTFUL
-
-DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
     people = set(zip(labels, cohort.patients.people.tolist(), strict=True))
     passed_over = {kind: files for kind, files in cohort.listed.passed_over.items() if files}
     conflicts = conflicting_copies(cohort)
-    lesions = [len(profile.marks.spans) for profile in profiles if profile.marks]
+    lesions = [len(profile.mask.spans) for profile in profiles if profile.mask]
     return Audit(
         images=len(cases),
         patients=len({person for _, person in people}),

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from noctule.scans.source import Source
+from noctule.scans.scan import Source
 
 Split = Literal["train", "test", "extra"]
 
@@ -90,7 +90,7 @@ def heading_key(text: str) -> str:
     return re.sub(r"[\W_]", "", spelling_key(text))
 
 
-def one_spelling(texts: Sequence[str]) -> list[str]:
+def unify_spelling(texts: Sequence[str]) -> list[str]:
     """Replace each text with its most common spelling in `texts`."""
     keys = {text: spelling_key(text) for text in set(texts)}
     most_common: dict[str, str] = {}

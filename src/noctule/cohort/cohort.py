@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from noctule.cohort.case import Case, one_spelling
+from noctule.cohort.case import Case, unify_spelling
 from noctule.cohort.copies.search import find_copies
 from noctule.cohort.linking import DisjointSets, equal_pairs
 from noctule.cohort.listing import Listing, list_labelled
 from noctule.cohort.patients.columns import meaning_of
 from noctule.cohort.patients.joining import Patients, find_patients
 from noctule.cohort.profiles import Profile, profile_case
-from noctule.foundation.errors import InputError, count, listing
+from noctule.foundation.errors import InputError, count, error_list
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array, PathLike
 from noctule.foundation.workers import batches, in_parallel
@@ -77,7 +77,7 @@ class Cohort:
         """Raise InputError if a file cannot be read or the patients are ambiguous."""
         if self.unreadable:
             heading = f"{count(len(self.unreadable), 'file')} cannot be read. Fix or remove:"
-            raise listing(heading, [*self.unreadable, *self.listed.notes])
+            raise error_list(heading, [*self.unreadable, *self.listed.notes])
         if self.patients.doubt:
             raise InputError(self.patients.doubt)
 
@@ -96,7 +96,7 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
         else:
             cases.append(case)
             profiles.append(result)
-    labels = one_spelling([case.target.label for case in cases])
+    labels = unify_spelling([case.target.label for case in cases])
     cases = [case.with_label(label) for case, label in zip(cases, labels, strict=True)]
     column = listed.sheets[0].heading("patient") if listed.sheets else None
     patients = find_patients(cases, [profile.tags for profile in profiles], layout, column)

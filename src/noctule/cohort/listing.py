@@ -16,7 +16,7 @@ from noctule.options import Layout
 from noctule.scans.finding import ARCHIVES, DOUBTFUL, Finds, add_files, find_scans, is_hidden, walk
 from noctule.scans.formats import ARCHIVE_SUFFIXES
 from noctule.scans.reading import files_of, is_dicomdir, locate_source
-from noctule.scans.source import Source, split_name
+from noctule.scans.scan import Source, split_name
 
 NOT_CLASS_NAMES = {"images", "imgs", "scans", "masks", "labels", "data"}
 UNLISTED = "scans that the sheet does not list"

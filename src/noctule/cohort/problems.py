@@ -12,7 +12,7 @@ from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES
 from noctule.cohort.patients.clues import is_placeholder
 from noctule.cohort.patients.folders import may_be_people
-from noctule.foundation.errors import count, in_a_list
+from noctule.foundation.errors import count, join_words
 from noctule.scans.finding import ARCHIVES, UNKNOWN_FILES
 
 MAX_LISTED = 12  # longer lists make a message hard to read
@@ -44,8 +44,8 @@ def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
     files = defaultdict(list)
     for case, profile in zip(cohort.cases, cohort.profiles, strict=True):
         files[profile.sides].append(case.path)
-        if profile.marks and case.target.mask:
-            files[profile.marks.sides].append(case.target.mask.name)
+        if profile.mask and case.target.mask:
+            files[profile.mask.sides].append(case.target.mask.name)
     return {reason: paths for reason, paths in files.items() if reason}
 
 
@@ -76,7 +76,7 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
     if joined := [list(each) for each in ids.values() if len(each) > 1]:
         yield (
             f"Other evidence shows {count(len(joined), 'patient')} under several ids, such as "
-            f"{in_a_list(joined[0], 3)}. Their scans stay in one fold."
+            f"{join_words(joined[0], 3)}. Their scans stay in one fold."
         )
 
 
@@ -110,14 +110,14 @@ def _about_copies(cohort: Cohort) -> Iterator[str]:
 
 
 def _about_masks(cohort: Cohort) -> Iterator[str]:
-    labels = {row: each.marks.labels for row, each in enumerate(cohort.profiles) if each.marks}
+    labels = {row: each.mask.labels for row, each in enumerate(cohort.profiles) if each.mask}
     merged = dict.fromkeys(label for each in labels.values() for label in each or ())
     # The values 1 and 255 both mean "marked", so merging them needs no warning.
     if len(merged) > 1 and merged.keys() != {"1", "255"}:
         names = sorted(merged, key=lambda name: (not name.isdigit(), name.zfill(9)))
         rows = sorted(labels, key=lambda row: -len(labels[row] or ()))[:1]
         yield (
-            f"The masks' values or segments {in_a_list(names, MAX_LISTED)} were merged: each "
+            f"The masks' values or segments {join_words(names, MAX_LISTED)} were merged: each "
             f"marks a lesion, in scans {_such_as(cohort, rows)}. If some mark other things, "
             "remove them from the masks. To use one named segment, write FILE#NAME."
         )
@@ -132,7 +132,7 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
     for reason, paths in sides_in_doubt(cohort).items():
         yield (
             f"Left and right are in doubt in {count(len(paths), 'file')} with {reason}: "
-            f"{in_a_list(paths, MAX_LISTED)}. Check them in a viewer, or convert them again."
+            f"{join_words(paths, MAX_LISTED)}. Check them in a viewer, or convert them again."
         )
     is_close = partial(math.isclose, rel_tol=SPACING_TOLERANCE)
     if overruled := [
@@ -159,7 +159,7 @@ def _about_other_files(cohort: Cohort) -> Iterator[str]:
     }
     for kind, remedy in advice.items():
         if files := cohort.listed.passed_over.get(kind):
-            names = in_a_list([file.name for file in files], MAX_LISTED)
+            names = join_words([file.name for file in files], MAX_LISTED)
             yield f"Left out as {kind}: {names}. {remedy}."
 
 

@@ -10,12 +10,12 @@ from xxhash import xxh3_128
 from noctule.cohort.case import Case
 from noctule.cohort.copies.signatures import Miniature, shrink, to_grey_levels
 from noctule.foundation.types import Array
+from noctule.scans.masks.files import Mask, read_mask
 from noctule.scans.masks.lesions import number_lesions
-from noctule.scans.masks.reading import Mask, read_mask
 from noctule.scans.orientation import doubt_about_sides, upright
 from noctule.scans.readers.pictures import border_of
 from noctule.scans.reading import UnreadableError, read_source
-from noctule.scans.scan import MOST_VOXELS, MOST_VOXELS_SEARCHED, Request, Scan
+from noctule.scans.scan import MAX_VOXELS, MAX_VOXELS_SEARCHED, Request, Scan
 
 THUMBNAIL = 64  # pixels a side; the hashes in stored models depend on it
 SLAB_MARGIN = 0.45  # share of the slices dropped at each end, which leaves the central tenth
@@ -25,7 +25,7 @@ SURROUND = 2  # voxels around a lesion's box; a lesion is compared only with nea
 
 
 @dataclass(frozen=True)
-class Marks:
+class MaskSummary:
     """A summary of a mask: its hash, each lesion's widest span in mm, and whether each is dark.
 
     `labels` and `sides` are copied from `Mask`.
@@ -61,12 +61,12 @@ class Profile:
     sides: str
     border: tuple[float, float]
     blank: bool
-    marks: Marks | None
+    mask: MaskSummary | None
 
 
 def profile_case(case: Case) -> Profile | UnreadableError:
     """Read a case's scan and mask. An error is returned, so that all can be listed together."""
-    max_voxels = MOST_VOXELS_SEARCHED if case.target.mask and not case.target.label else MOST_VOXELS
+    max_voxels = MAX_VOXELS_SEARCHED if case.target.mask and not case.target.label else MAX_VOXELS
     try:
         scan = read_source(case.source, Request(max_voxels)).with_pixel_size(case.pixel_mm)
         mask = read_mask(case.target.mask, scan) if case.target.mask else None
@@ -94,11 +94,11 @@ def profile_case(case: Case) -> Profile | UnreadableError:
         doubt_about_sides(scan),
         border=(level, float(abs(edge - level).sum()) / edge.size),
         blank=bool((levels > BLANK_LEVEL).mean() < BLANK_SHARE),
-        marks=None if mask is None else _summarise_mask(mask, scan),
+        mask=None if mask is None else _summarise_mask(mask, scan),
     )
 
 
-def _summarise_mask(mask: Mask, scan: Scan) -> Marks:
+def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
     pixels, spacing = scan.pixels, scan.spacing
     numbers, spans, dark = number_lesions(mask.inside)[0], [], []
     for number, box in enumerate(find_objects(numbers), 1):
@@ -109,4 +109,4 @@ def _summarise_mask(mask: Mask, scan: Scan) -> Marks:
         inside, outside = values[near == number], values[near == 0]
         dark.append(bool(outside.size and inside.mean() < outside.mean()))
     digest = xxh3_128(np.packbits(mask.inside).data).hexdigest()
-    return Marks(digest, tuple(spans), tuple(dark), mask.labels, mask.sides)
+    return MaskSummary(digest, tuple(spans), tuple(dark), mask.labels, mask.sides)

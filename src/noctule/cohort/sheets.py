@@ -10,9 +10,9 @@ from pathlib import Path
 from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key
 from noctule.cohort.locating import locate
 from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table
-from noctule.foundation.errors import InputError, listing, unknown
+from noctule.foundation.errors import InputError, error_list, unknown
 from noctule.options import Layout
-from noctule.scans.source import Source, split_name
+from noctule.scans.scan import Source, split_name
 
 HEADER_SEARCH_ROWS = 50  # titles and notes may come before the header
 NOT_GIVEN = ("", "na", "nan", "none", "null")
@@ -108,9 +108,11 @@ def _find_columns(
         # Several patient columns do not conflict, because all of them are used.
         if len(found) > 1 and role != "patient" and (labelled or role != "label"):
             names = " and ".join(repr(header[index]) for index in found)
+            option = (
+                f", or choose with --{role}-column" if hasattr(layout, f"{role}_column") else ""
+            )
             raise InputError(
-                f"{sheet}: columns {names} could each hold the {role}. "
-                f"Rename one, or choose with --{role}-column."
+                f"{sheet}: columns {names} could each hold the {role}. Rename one{option}."
             )
         if found:
             columns[role] = found[0]
@@ -160,14 +162,14 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     required = ("path", "mask" if any(table.get("mask", ())) or "label" not in table else "label")
     table = {role: cells for role, cells in table.items() if any(cells) or role in required}
     if errors := list(_cell_errors(sheet, table, labelled)):
-        raise listing(f"{sheet.path} has cells that must be fixed:", errors)
+        raise error_list(f"{sheet.path} has cells that must be fixed:", errors)
     files = locate(table["path"], sheet.path.parent)
     masks = locate(table["mask"], sheet.path.parent) if "mask" in table else [None] * len(rows)
     others = [i for i, name in enumerate(sheet.header) if name and i != sheet.columns["path"]]
     others = [i for i in others if i not in (sheet.columns.get("label"), sheet.columns.get("mask"))]
     paths = zip(table["path"], files, masks, strict=True)
     if same_file := [text for text, file, mask in paths if file == mask]:
-        raise listing(
+        raise error_list(
             f"{sheet.path}: each of these masks is the scan's own file. Correct the mask paths:",
             same_file,
         )
@@ -221,7 +223,7 @@ def _cell_errors(sheet: Sheet, table: Mapping[str, list[str]], labelled: bool) -
                 "Put quotation marks around a value that holds the separator"
             )
             continue
-        for role in sheet.columns.keys() & table.keys():
+        for role in sorted(sheet.columns.keys() & table, key=sheet.columns.__getitem__):
             cell, place = table[role][row], f"row {line}, {sheet.heading(role)}"
             if role == "pixel_mm":
                 if heading_key(cell) not in NOT_GIVEN and _millimetres(cell) is None:

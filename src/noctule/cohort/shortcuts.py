@@ -7,7 +7,7 @@ import numpy as np
 
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.patients.columns import is_identifier
+from noctule.cohort.patients.columns import is_patient_column
 from noctule.foundation.types import Array
 from noctule.scans.scan import IDENTIFYING_TAGS
 
@@ -69,7 +69,7 @@ def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
         yield name, [profile.tags.get(tag) for profile in profiles]
     for column in cohort.cases[0].columns:
         cells = [spelling_key(case.columns[column]) for case in cohort.cases]
-        if is_identifier(column) or cells == [spelling_key(c.patient) for c in cohort.cases]:
+        if is_patient_column(cohort.cases, column):
             continue
         try:
             numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])

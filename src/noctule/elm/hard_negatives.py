@@ -98,7 +98,7 @@ class HardNegativeELM:
         )
 
 
-def thinned(positive: Tensor, most: int) -> tuple[Tensor, Tensor]:
+def subsample(positive: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """Subsample to at most `most` rows. Return their indices and how many rows each represents.
 
     Lesion rows are rare, so they are subsampled only if they would fill more than half the sample.

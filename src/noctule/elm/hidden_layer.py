@@ -50,14 +50,6 @@ class ELMSettings(RidgeSettings):
     fitness: Literal["validation", "training"]
 
 
-@dataclass(frozen=True, eq=False)
-class FittedELM:
-    """The state of a fitted ELM, and its readout with the ridge and out-of-fold scores."""
-
-    state: State
-    readout: Readout
-
-
 def random_layer(inputs: int, nodes: int, seed: int) -> Tensor:
     """Draw weights (inputs + 1, nodes) uniformly from [-1, 1]. The last row holds the biases."""
     return 2 * torch.rand(inputs + 1, nodes, generator=torch.Generator().manual_seed(seed)) - 1
@@ -87,12 +79,14 @@ def fit_readout(
     return Readout(weights, 0.0, best.out_of_fold, best.rows)
 
 
-def fit_elm(features: Tensor, targets: Targets, settings: ELMSettings, layer: Tensor) -> FittedELM:
+def fit_elm(
+    features: Tensor, targets: Targets, settings: ELMSettings, layer: Tensor
+) -> tuple[State, Readout]:
     """Standardise the features and fit the output weights for this hidden layer."""
     scaling, layer = fit_scaling(features, targets.weights), layer.to(features)
     features = standardise(scaling, features)
     readout = fit_readout(features, targets, layer, settings.activation, settings.fixed_ridge)
-    return FittedELM({**scaling, "layer": layer, "output": readout.weights}, readout)
+    return {**scaling, "layer": layer, "output": readout.weights}, readout
 
 
 def elm_scores(state: State, features: Tensor, activation: str) -> Tensor:

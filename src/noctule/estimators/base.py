@@ -7,6 +7,7 @@ fitted to those out-of-fold scores.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -36,9 +37,22 @@ Ridge = Literal["auto"] | float
 SMALL_INPUT = 200_000  # with fewer values than this, float64 takes almost no extra time
 
 
-class BaseELMClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
-    random_state: Any
-    device: str
+# Dataclasses give each estimator the plain `__init__` that scikit-learn reads its parameters from.
+@dataclass(eq=False, repr=False, kw_only=True)
+class BaseELM(BaseEstimator):  # type: ignore[misc]
+    """The parameters that every estimator has.
+
+    Args:
+        class_weight: None, "balanced", or a weight for each class.
+        device: where `fit` runs: "auto", "cpu", "cuda" or "mps".
+    """
+
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: Any = 0
+
+
+class BaseELMClassifier(ClassifierMixin, BaseELM, ABC):  # type: ignore[misc]
     classes_: Array
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

@@ -1,20 +1,21 @@
 """Swarm feature selection as a scikit-learn transformer."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from noctule.elm.kernels import Kernel, select_features
 from noctule.elm.preprocessing import fit_scaling, standardise
-from noctule.estimators.base import ClassWeight, prepare_samples, searcher_of, seed_of
+from noctule.estimators.base import BaseELM, prepare_samples, searcher_of, seed_of
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.types import Array
 
 
-class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False)
+class SwarmFeatureSelector(SelectorMixin, BaseELM):  # type: ignore[misc]
     """Select the features that give a kernel ELM the lowest leave-one-group-out error.
 
     Args:
@@ -22,28 +23,13 @@ class SwarmFeatureSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         share: the exact share of the features to keep, or None to let the search decide.
     """
 
-    def __init__(
-        self,
-        optimizer: str = "de",
-        *,
-        population: int = 20,
-        max_evaluations: int = 400,
-        kernel: str = "rbf",
-        penalty: float = 0.02,
-        share: float | None = None,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.optimizer = optimizer
-        self.population = population
-        self.max_evaluations = max_evaluations
-        self.kernel = kernel
-        self.penalty = penalty
-        self.share = share
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    optimizer: str = "de"
+    _: KW_ONLY
+    population: int = 20
+    max_evaluations: int = 400
+    kernel: str = "rbf"
+    penalty: float = 0.02
+    share: float | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Run the search. `support_` then marks the features kept, and `search_` has the result."""

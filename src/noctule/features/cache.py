@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import platformdirs
 
 from noctule.foundation.errors import InputError
-from noctule.foundation.writing import remove_abandoned
+from noctule.foundation.files import remove_abandoned
 
 if TYPE_CHECKING:
     from noctule.foundation.checkpoint import State

@@ -11,7 +11,7 @@ from noctule.foundation.hardware import Hardware
 from noctule.foundation.types import Array
 from noctule.foundation.workers import stop_if_abandoned
 from noctule.scans.reading import UnreadableError, read_source
-from noctule.scans.source import Source
+from noctule.scans.scan import Source
 from noctule.scans.views import Views, ViewSettings, prepare_views
 
 Features = Mapping[str, Tensor]

@@ -13,8 +13,8 @@ from noctule.features.extraction import Extractor, Features
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.networks.backbone import FrozenBackbone
+from noctule.networks.runtime import Weights
 from noctule.networks.tokens import pack_tokens
-from noctule.networks.weights import Weights
 
 Layers = tuple[Annotated[int, Field(ge=0)], ...]
 

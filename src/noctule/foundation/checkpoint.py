@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 from xxhash import xxh3_128
 
-from noctule.foundation.writing import write_whole
+from noctule.foundation.files import write_atomically
 
 State = Mapping[str, Tensor]
 
@@ -34,7 +34,7 @@ class Checkpoint:
             for name, array in self.state.items()
         }
         metadata = {**self.metadata, CHECKSUM: _checksum(contiguous, self.metadata)}
-        write_whole(path, save(contiguous, {"noctule": json.dumps(metadata)}))
+        write_atomically(path, save(contiguous, {"noctule": json.dumps(metadata)}))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint | None":

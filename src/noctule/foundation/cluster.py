@@ -1,4 +1,4 @@
-"""Running tasks on a Dask cluster, through the same `map` interface as local threads."""
+"""Running jobs on a Dask cluster, through the same `map` interface as local threads."""
 
 import logging
 import pickle
@@ -11,12 +11,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from noctule.foundation.errors import InputError, listing
+from noctule.foundation.errors import InputError, error_list
 from noctule.foundation.types import Item, Result
 from noctule.foundation.version import VERSION
 from noctule.foundation.workers import in_parallel, stop_if_abandoned
 
-PATIENCE = 10  # seconds to wait for a scheduler or its first worker
+CONNECT_SECONDS = 10  # seconds to wait for a scheduler or its first worker
 NO_WORKER_SECONDS = 120  # a run gives up after this long without any worker
 
 
@@ -34,13 +34,13 @@ class Cluster:
         from distributed import KilledWorker
 
         try:
-            # Send the function once, as a task: scattered data would be lost with its worker.
+            # Send the function once, as a job: scattered data would be lost with its worker.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 shared = self.client.submit(pickle.loads, cloudpickle.dumps(function), pure=False)
             concurrency = max(2, 2 * sum(self.client.nthreads().values()))
             yield from in_parallel(partial(self._run, shared), items, concurrency)
         except KilledWorker:
-            fault = "One task ended several workers in turn; they may need more memory"
+            fault = "One job ended several workers in turn; they may need more memory"
         except TimeoutError:
             fault = "The cluster has lost all its workers"
         except Exception:  # Dask reports a lost connection with many types of exception
@@ -82,7 +82,7 @@ class Cluster:
             if missing or version != VERSION
         ]
         if faults:
-            raise listing(
+            raise error_list(
                 f"Workers need Noctule {VERSION} and the scans under the same paths:", faults
             )
 
@@ -101,7 +101,7 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=PATIENCE, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(
             f"No Dask scheduler answers at {address}. Give the address that yours printed. "
@@ -109,7 +109,7 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         ) from None
     with client:
         try:
-            client.wait_for_workers(1, timeout=PATIENCE)
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
             raise InputError(
                 f"The scheduler has no workers. Start `dask worker {address}`."

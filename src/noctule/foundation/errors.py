@@ -8,7 +8,7 @@ class InputError(ValueError):
     """Bad input or usage. The message says what was found and what to do."""
 
 
-def listing(heading: str, items: Iterable[str]) -> InputError:
+def error_list(heading: str, items: Iterable[str]) -> InputError:
     """Return one error that lists many problems, so that they can all be fixed at once."""
     return InputError("\n  ".join([heading, *items]))
 
@@ -23,12 +23,12 @@ def unknown(kind: str, value: str, allowed: Iterable[str]) -> InputError:
     return InputError(f"There is no {kind} {value!r}.{hint} Choose from: {', '.join(names)}.")
 
 
-def briefly(error: Exception) -> str:
+def short_message(error: Exception) -> str:
     """Return an exception's message as one short line."""
     return " ".join(str(error).split())[:200] or type(error).__name__
 
 
-def in_a_list(items: Sequence[str], most: int | None = None) -> str:
+def join_words(items: Sequence[str], most: int | None = None) -> str:
     """Join items as 'a, b and c', or with `most=2` as 'a, b and 1 more'."""
     if most is not None and len(items) > most:
         items = [*items[:most], f"{len(items) - most:,} more"]

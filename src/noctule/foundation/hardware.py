@@ -13,7 +13,7 @@ import torch
 
 from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.types import Item, Result
-from noctule.foundation.workers import MOST_WORKERS, in_parallel, stop_if_abandoned
+from noctule.foundation.workers import MAX_WORKERS, in_parallel, stop_if_abandoned
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -21,7 +21,7 @@ _FIRST_USE_LOCK = threading.Lock()
 
 
 class Mapper(Protocol):
-    """A function that runs tasks locally or on a cluster and yields their results in order."""
+    """A function that runs jobs locally or on a cluster and yields their results in order."""
 
     def __call__(
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
@@ -51,16 +51,16 @@ class Hardware:
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
-        """Run tasks in parallel, one core each, and yield their results in order.
+        """Run jobs in parallel, one core each, and yield their results in order.
 
         This is faster than spreading each operation over the cores, and the results do not depend
         on the number of cores.
         """
-        task, threads = partial(GpuThrottle().run, function), torch.get_num_threads()
+        job, threads = partial(GpuThrottle().run, function), torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             # Metal's command queue is not safe to share between threads.
-            yield from in_parallel(task, items, 1 if self.device.type == "mps" else workers)
+            yield from in_parallel(job, items, 1 if self.device.type == "mps" else workers)
         finally:
             torch.set_num_threads(threads)
 
@@ -102,11 +102,11 @@ def gpu_error(device: str) -> str:
     This also loads CUDA's linear algebra under a lock, since two threads cannot load it at once.
     """
     with _FIRST_USE_LOCK:
-        return _try_out(device)
+        return _probe_device(device)
 
 
 @cache
-def _try_out(device: str) -> str:
+def _probe_device(device: str) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):
             square = torch.eye(4, device=device)
@@ -119,13 +119,13 @@ def _try_out(device: str) -> str:
 
 
 class GpuThrottle:
-    """A limit on concurrent tasks that is lowered whenever the GPU runs out of memory."""
+    """A limit on concurrent jobs that is lowered whenever the GPU runs out of memory."""
 
     def __init__(self) -> None:
-        self.allowed, self.running, self.changed = MOST_WORKERS, 0, threading.Condition()
+        self.allowed, self.running, self.changed = MAX_WORKERS, 0, threading.Condition()
 
     def run(self, function: Callable[[Item], Result], item: Item) -> Result:
-        """Return `function(item)`. If memory runs out, retry unless the task was running alone."""
+        """Return `function(item)`. If memory runs out, retry unless the job was running alone."""
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.running < self.allowed)
@@ -153,6 +153,6 @@ def explaining_gpu_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise InputError(
-            "The GPU has too little free memory, even for one task at a time. Close other "
+            "The GPU has too little free memory, even for one job at a time. Close other "
             "programs that use it, or add --device cpu."
         ) from None

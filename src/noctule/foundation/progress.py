@@ -1,4 +1,4 @@
-"""Progress callbacks, through which long tasks report to their caller without printing."""
+"""Progress callbacks, through which long jobs report to their caller without printing."""
 
 from collections.abc import Callable, Iterable, Iterator
 

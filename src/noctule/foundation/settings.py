@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from noctule.foundation.errors import listing
+from noctule.foundation.errors import error_list
 
 
 class Settings(BaseModel):
@@ -23,4 +23,4 @@ class Settings(BaseModel):
                 + fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
                 for fault in error.errors()
             )
-            raise listing("These settings are not valid:", faults) from None
+            raise error_list("These settings are not valid:", faults) from None

@@ -1,4 +1,4 @@
-"""Threads for decoding, networks and linear algebra, and seeds for tasks that run in any order."""
+"""Threads for decoding, networks and linear algebra, and seeds for jobs that run in any order."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from itertools import islice
 
 from noctule.foundation.types import Item, Result
 
-MOST_WORKERS = 8  # each worker holds a decoded scan or a fold, so memory limits their number
+MAX_WORKERS = 8  # each worker holds a decoded scan or a fold, so memory limits their number
 WORKING_MEMORY = 3 * 2**30  # bytes, for all workers together
 POLL_SECONDS = 0.2
 
@@ -24,17 +24,17 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def workers_within(bytes_each: int) -> int:
+def worker_count(bytes_each: int) -> int:
     """Return the number of workers: one per core, or fewer if they would use too much memory."""
-    return max(1, min(core_count(), MOST_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
+    return max(1, min(core_count(), MAX_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
 
 
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Generator[Result, None, None]:
     """Yield `function(item)` in order, working only a little ahead of the consumer."""
-    # Threads are enough, because these tasks release the interpreter lock.
-    workers = workers or workers_within(0)
+    # Threads are enough, because these jobs release the interpreter lock.
+    workers = workers or worker_count(0)
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
     pending: deque[Future[Result]] = deque()
@@ -58,7 +58,7 @@ def _wait_for_result(future: Future[Result]) -> Result:
 
 
 def stop_if_abandoned() -> None:
-    """Raise `CancelledError` if this task's result is no longer wanted, as after Ctrl-C."""
+    """Raise `CancelledError` if this job's result is no longer wanted, as after Ctrl-C."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
 
@@ -69,6 +69,6 @@ def batches(items: Iterable[Item], size: int) -> Iterable[list[Item]]:
     return iter(lambda: list(islice(remaining, size)), [])
 
 
-def child_seed(seed: int, *task: str | int) -> int:
-    """Return a 32-bit seed that depends only on the parent seed and the task's name."""
-    return int.from_bytes(hashlib.sha256(repr((seed, *task)).encode()).digest()[:4])
+def child_seed(seed: int, *job: str | int) -> int:
+    """Return a 32-bit seed that depends only on the parent seed and the job's name."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *job)).encode()).digest()[:4])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchvision.models import AlexNet_Weights, alexnet
 
 from noctule.foundation.errors import InputError
-from noctule.foundation.writing import write_whole
+from noctule.foundation.files import write_atomically
 
 
 class AlexNet(nn.Module):
@@ -46,5 +46,5 @@ def download_weights() -> Path:
                 "offline, save torchvision's state dict as FOLDER/alexnet.safetensors and set "
                 "NOCTULE_WEIGHTS=FOLDER, or train it from scratch with --set pretrained=false."
             ) from None
-        write_whole(path, save(dict(state)))
+        write_atomically(path, save(dict(state)))
     return path

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from noctule.foundation.checksums import checked_line, read_checked_lines
-from noctule.foundation.writing import write_whole
+from noctule.foundation.files import checked_line, read_checked_lines, write_atomically
 from noctule.networks.backbone import Backbone
 from noctule.networks.training import HeadedNetwork
 
@@ -152,7 +151,7 @@ FAMILIES = {
 }
 
 
-def is_poor(curve: Curve, thresholds: Sequence[float]) -> bool:
+def should_stop(curve: Curve, thresholds: Sequence[float]) -> bool:
     """Return whether the latest loss is above that epoch's threshold for stopping early."""
     return len(curve) <= len(thresholds) and not curve[-1] <= thresholds[len(curve) - 1]
 
@@ -162,7 +161,7 @@ class Trials:
     """An evaluator of genomes that trains none twice and stops poor ones early.
 
     Attributes:
-        train: a function that trains each (genome, thresholds) until `is_poor` or the last epoch,
+        train: trains each (genome, thresholds) until `should_stop` or the last epoch,
             and returns the loss curves.
         journal: a file that keeps the curves for a resumed run or a search on the same patients.
     """
@@ -182,7 +181,7 @@ class Trials:
         for genome, curve in zip(untried, curves, strict=True):
             saved[repr(genome)] = curve
             if self.journal:
-                write_whole(self.journal, checked_line(saved))
+                write_atomically(self.journal, checked_line(saved))
         self.curves |= {genome: self._truncate(saved[repr(genome)], thresholds) for genome in new}
         return [self.curves[genome][-1] if genome else math.inf for genome in genomes]
 
@@ -202,6 +201,6 @@ class Trials:
     def _truncate(self, curve: Curve, thresholds: Sequence[float]) -> Curve:
         """Return the curve up to where training would stop, or [] if it ends before that."""
         for end in range(1, len(curve) + 1):
-            if end == self.epochs or is_poor(curve[:end], thresholds):
+            if end == self.epochs or should_stop(curve[:end], thresholds):
                 return curve[:end]
         return []

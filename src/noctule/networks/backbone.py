@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import Hardware
-from noctule.networks.weights import ALEXNET, Weights, WeightsIdentity, require_plain_name
+from noctule.networks.runtime import ALEXNET, Weights, WeightsIdentity, require_plain_name
 
 _BUILD_LOCK = threading.Lock()
 
@@ -65,8 +65,9 @@ class Backbone(nn.Module):
 
     def maps(self, images: Tensor, layers: list[int]) -> list[Tensor]:
         """Return the maps (n, channels, rows, columns) of these 0-based blocks or stages."""
-        depth = len(self.network.feature_info)
-        if not hasattr(self.network, "forward_intermediates") or max(layers) >= depth:
+        if not hasattr(self.network, "forward_intermediates"):
+            raise InputError("This backbone does not give its inner layers. Choose another one.")
+        if max(layers) >= (depth := len(self.network.feature_info)):
             raise InputError(
                 f"The backbone has layers 0 to {depth - 1}; the recipe asks for {layers}. "
                 "Set layers that it has."

@@ -46,7 +46,7 @@ class HeadedNetwork(nn.Module):
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self.eval().requires_grad_(False)
 
-    def examine(
+    def predict(
         self, images: Tensor, hardware: Hardware, *, explain: bool
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return logits, pooled features and, with `explain`, maps (n, classes, 1, rows, columns).

@@ -31,11 +31,7 @@ def recipe_text(name: str) -> str:
     """Return a built-in recipe's TOML, with each `# include: NAME` replaced by shared settings."""
     if name not in FILES:
         raise unknown("recipe", name, FILES)
-    return re.sub(
-        r"# include: (\w+)\n",
-        lambda line: (SHARED / f"{line[1]}.txt").read_text("utf-8"),
-        FILES[name].read_text("utf-8"),
-    )
+    return _with_includes(FILES[name])
 
 
 def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
@@ -70,6 +66,11 @@ def parse_value(text: str) -> Any:
     with suppress(ValueError):
         return json.loads(text)
     return text
+
+
+def _with_includes(file: Path) -> str:
+    text = file.read_text("utf-8")
+    return re.sub(r"# include: (\w+)\n", lambda at: _with_includes(SHARED / f"{at[1]}.txt"), text)
 
 
 def _read_file(path: Path) -> dict[str, Any]:

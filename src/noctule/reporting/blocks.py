@@ -97,6 +97,9 @@ class Page:
     doubts: Sequence[str]
     sections: Figures
 
+    def __str__(self) -> str:
+        return "\n".join([*self.headline, *self.doubts])
+
 
 def short_path(path: str) -> str:
     """Shorten a path, keeping enough of it to find the scan."""

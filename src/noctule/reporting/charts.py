@@ -8,13 +8,13 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from noctule.foundation.writing import printable
+from noctule.foundation.files import printable
 from noctule.reporting.blocks import Chart
 
 COLOURS = ("#0b6fa4", "#d4620b", "#0a8f6a", "#b0508f", "#8a6d00", "#4d9fd1", "#5b4bb0", "#444444")
 GREY, INK = "#8a94a1", "#39424e"
 MARKS = {"line": "-", "dots": "o", "both": "o-", "guide": "--"}
-MOST_NAMED = 12
+MAX_NAMED = 12
 LONGEST_NAME = 48
 WIDTH, HEIGHT, LEGEND_LINE = 3.75, 2.95, 0.165  # inches
 STYLE: dict[Any, Any] = {
@@ -45,7 +45,7 @@ def draw_chart(chart: Chart) -> str:
 
 
 def _figure(chart: Chart) -> Figure:
-    named = [index for index, series in enumerate(chart.series) if series.name][:MOST_NAMED]
+    named = [index for index, series in enumerate(chart.series) if series.name][:MAX_NAMED]
     legend = LEGEND_LINE * len(named)
     figure, height = Figure((WIDTH, HEIGHT + legend)), HEIGHT + legend
     axes = figure.add_axes((0.17, (legend + 0.5) / height, 0.79, (HEIGHT - 0.6) / height))

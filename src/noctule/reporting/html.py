@@ -5,7 +5,7 @@ from functools import cache
 
 import jinja2
 
-from noctule.foundation.writing import csv_line
+from noctule.foundation.files import csv_line
 from noctule.reporting.blocks import Chart, Page, Table
 
 

@@ -17,11 +17,16 @@ from noctule.reporting.blocks import (
     number,
     with_interval,
 )
-from noctule.reporting.cohort import audit_doubts, cohort_tables
-from noctule.reporting.methods import fold_name, methods_blocks, training_blocks
+from noctule.reporting.sections import (
+    audit_doubts,
+    cohort_tables,
+    fold_name,
+    methods_blocks,
+    training_blocks,
+)
 
 FEW_PATIENTS = 30  # with fewer, an interval of balanced accuracy is often 30 points wide
-MOST_DOUBTS = 12
+MAX_DOUBTS = 12
 SECTIONS = {"external": "This cohort", "cross_validation": "Cross-validated", "test": "Test set"}
 
 
@@ -54,8 +59,8 @@ class Report(ABC):
         if audit["patients"] < FEW_PATIENTS:
             few = count(audit["patients"], "patient" if audit["patients_from"] else "image")
             doubts.append(f"With only {few}, read the intervals rather than the figures.")
-        if (more := len(doubts) - MOST_DOUBTS) > 0:
-            doubts[MOST_DOUBTS:] = [f"metrics.json lists {more} more, under audit."]
+        if (more := len(doubts) - MAX_DOUBTS) > 0:
+            doubts[MAX_DOUBTS:] = [f"metrics.json lists {more} more, under audit."]
         return Page(self.metrics["title"], self.headline(), doubts, {"Results": [*self.tables()]})
 
     def page(self, figures: Figures) -> Page:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from noctule.foundation.checksums import checked_line, read_checked_lines
-from noctule.foundation.errors import InputError, in_a_list
+from noctule.foundation.errors import InputError, join_words
+from noctule.foundation.files import checked_line, read_checked_lines, write_atomically
 from noctule.foundation.types import PathLike
-from noctule.foundation.writing import write_whole
 from noctule.scans.finding import MANIFEST, is_hidden
 
 UNFINISHED = ".unfinished"
@@ -79,8 +78,8 @@ class OutputFolder:
             entry.name for entry in self.path.iterdir() if not is_hidden(entry.name)
         ):
             raise InputError(
-                f"{self.path} is not empty (it holds {in_a_list(names, 3)}). Choose another --out, "
-                "or add --overwrite."
+                f"{self.path} is not empty (it holds {join_words(names, 3)}). Choose another "
+                "--out, or add --overwrite."
             )
 
     @contextmanager
@@ -99,7 +98,7 @@ class OutputFolder:
             self.require_free(identity)
             stale = self.staged if self._unfinished() == identity else self.work
             shutil.rmtree(stale, ignore_errors=True)
-            write_whole(self.work / "identity", checked_line(identity))
+            write_atomically(self.work / "identity", checked_line(identity))
             self.staged.mkdir()
             yield self.staged
             self._publish(inputs)
@@ -156,7 +155,7 @@ class OutputFolder:
         for name in set(earlier if command == self.command else ()) - set(files):
             if (stale := self.path / name).resolve().is_relative_to(self.path.resolve()):
                 stale.unlink(missing_ok=True)
-        write_whole(self.path / MANIFEST, json.dumps([self.command, files]))
+        write_atomically(self.path / MANIFEST, json.dumps([self.command, files]))
         for name in files:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.staged / name).replace(self.path / name)

@@ -11,8 +11,7 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.types import PathLike, Row
 from noctule.foundation.version import VERSION
-from noctule.networks.runtime import Runtime
-from noctule.networks.weights import Weights, WeightsIdentity
+from noctule.networks.runtime import Runtime, Weights, WeightsIdentity
 from noctule.options import Layout, OutputOptions
 from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import build_recipe

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from noctule.foundation.errors import InputError
+from noctule.foundation.files import write_atomically
 from noctule.foundation.progress import Progress, silent
 from noctule.foundation.types import Row
-from noctule.foundation.writing import write_whole
 from noctule.reporting.blocks import Block, Figures, Metrics, Page
 from noctule.reporting.comparison import ComparisonReport
 from noctule.reporting.html import render_page, render_summary
@@ -51,8 +51,7 @@ class Run:
         return str(self.folder)
 
     def __repr__(self) -> str:
-        page = self.summary()
-        return "\n".join([*page.headline, *page.doubts, f"Report: {self.report}"])
+        return f"{self.summary()}\nReport: {self.report}"
 
     def _repr_html_(self) -> str:
         return render_summary(self.summary())
@@ -68,9 +67,9 @@ def report_of(metrics: Metrics) -> Report:
 
 def save_run(folder: Path, metrics: Metrics, figures: Figures) -> Metrics:
     """Write metrics.json and figures.json, draw the report from them, and return the metrics."""
-    write_whole(folder / METRICS_FILE, json.dumps(_without_nan(metrics), indent=1))
+    write_atomically(folder / METRICS_FILE, json.dumps(_without_nan(metrics), indent=1))
     blocks = {title: [asdict(block) for block in each] for title, each in figures.items()}
-    write_whole(folder / FIGURES_FILE, json.dumps(blocks, ensure_ascii=False, default=float))
+    write_atomically(folder / FIGURES_FILE, json.dumps(blocks, ensure_ascii=False, default=float))
     return draw_report(folder).metrics
 
 
@@ -97,7 +96,7 @@ def draw_report(path: Path, progress: Progress = silent) -> Run:
         raise InputError(
             f"{file} is not from a Noctule run, or is damaged. Copy it again."
         ) from error
-    write_whole(run.report, html)
+    write_atomically(run.report, html)
     return run
 
 

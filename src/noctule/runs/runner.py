@@ -19,12 +19,12 @@ from noctule.features.cache import open_cache
 from noctule.features.extraction import Features
 from noctule.features.store import FeatureStore, open_store
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.checksums import code_checksum
 from noctule.foundation.cluster import Cluster
 from noctule.foundation.errors import count
+from noctule.foundation.files import code_checksum
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array, Row
-from noctule.foundation.workers import batches, workers_within
+from noctule.foundation.workers import batches, worker_count
 from noctule.networks.runtime import Runtime
 from noctule.options import OutputOptions
 from noctule.recipes.base import Sample, Training
@@ -77,7 +77,7 @@ class Runner:
     def identity(self, cohort: Cohort, plan: Sequence[Fold]) -> str:
         """Return a digest of everything that affects the result of a fold."""
         task, cases = self.task, [(case.id, case.target.label) for case in cohort.cases]
-        scans = [(p.digest, p.affine, p.spacing, p.marks, p.tags) for p in cohort.profiles]
+        scans = [(p.digest, p.affine, p.spacing, p.mask, p.tags) for p in cohort.profiles]
         folds = [(fold.train.tolist(), fold.held_out.tolist(), fold.seed) for fold in plan]
         data = (cases, cohort.groups.tolist(), scans, folds)
         text = repr((code_checksum(), task.name, task.recipe, task.runtime, data))
@@ -166,7 +166,7 @@ class Runner:
             steps = work / "steps" / f"fold-{index}"
             keep(index, fitter(plan[index], partial(advance, index), steps))
 
-        workers = workers_within(self.task.fit_memory(len(samples)))
+        workers = worker_count(self.task.fit_memory(len(samples)))
         self._announce(fitter.training(plan[0]), len(plan), len(pending), workers)
         if is_remote:
             fitted = self.runtime.map(fitter, [plan[index] for index in pending], workers)

@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from noctule.cohort.cohort import Cohort
+from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import PathLike, Row
 from noctule.foundation.version import VERSION
-from noctule.foundation.writing import csv_line, write_whole
-from noctule.reporting.cohort import audit_pictures
+from noctule.reporting.sections import audit_pictures
 from noctule.runs.folder import FORMAT_VERSION
 from noctule.runs.results import Run, save_run
 from noctule.tasks.base import Task
@@ -40,7 +40,7 @@ def write_predictions(
             file.write(csv_line(columns[name]))
         for identity, prediction in predictions:
             for name, content in prediction.files.items():
-                write_whole(folder / name, content)
+                write_atomically(folder / name, content)
             for name, rows in {PREDICTIONS_FILE: [prediction.cells], **prediction.tables}.items():
                 for row in rows:
                     cells = {c: identity.get(c, row.get(c, "")) for c in columns[name]}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from noctule.foundation.errors import InputError
 from noctule.scans.formats import ARCHIVE_SUFFIXES, SCAN_SUFFIXES, detect_format, header_of
-from noctule.scans.source import Source
+from noctule.scans.scan import Source
 
 SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 NON_SCAN_SUFFIXES = (

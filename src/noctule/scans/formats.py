@@ -66,8 +66,14 @@ def header_of(path: Path) -> Path | None:
 def pair_of(path: Path) -> list[Path]:
     """Return the file together with any header or data files of the same scan."""
     header = header_of(path) or path
-    endings = [end for end, headers in COMPANIONS.items() if header.suffix.lower() in headers]
-    return [header, *filter(Path.is_file, (header.with_name(header.stem + e) for e in endings))]
+    names = (
+        header.name[: -len(suffix)] + spelling
+        for ending, suffixes in COMPANIONS.items()
+        for suffix in suffixes
+        if header.name.lower().endswith(suffix)
+        for spelling in (ending, ending.upper())
+    )
+    return [header, *filter(Path.is_file, map(header.with_name, names))]
 
 
 def open_unzipped(path: Path) -> gzip.GzipFile | BufferedReader:

@@ -20,7 +20,7 @@ THICK_SLICE_RATIO = 1.5  # to the median spacing; nearly cubic voxels have no cl
 
 
 @dataclass(frozen=True)
-class Turn:
+class Reorientation:
     """A reorientation of an array to (slices, rows, columns), without copying or resampling.
 
     Attributes:
@@ -56,13 +56,13 @@ class Turn:
         return np.where(self.flipped, last - points, points)[:, np.argsort(self.axes)]
 
 
-def upright(scan: Scan, plane: Plane | None = "axial") -> Turn:
-    """Return the `Turn` that shows a volume in `plane`. A 2D scan always stays in its own plane.
+def upright(scan: Scan, plane: Plane | None = "axial") -> Reorientation:
+    """Return how to show a volume in `plane`. A 2D scan always stays in its own plane.
 
     If `plane` is None, the plane of the thick slices is used, or axial if there are none.
     """
     if scan.affine is None:
-        return Turn((2, 0, 1), (False,) * 3, scan.pixels.shape)
+        return Reorientation((2, 0, 1), (False,) * 3, scan.pixels.shape)
     spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
     directions, is_2d = scan.affine[:3, :3] / spacing, scan.pixels.ndim == 2
     target, axes = PLANES[plane or "axial"], []
@@ -72,7 +72,9 @@ def upright(scan: Scan, plane: Plane | None = "axial") -> Turn:
     alignment = target @ directions
     for cosines in abs(alignment[len(axes) :]):
         axes.append(max(set(range(3)) - set(axes), key=cosines.__getitem__))
-    return Turn(tuple(axes), tuple((alignment[range(3), axes] < 0).tolist()), scan.pixels.shape)
+    return Reorientation(
+        tuple(axes), tuple((alignment[range(3), axes] < 0).tolist()), scan.pixels.shape
+    )
 
 
 def doubt_about_sides(scan: Scan) -> str:

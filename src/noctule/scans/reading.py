@@ -7,13 +7,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from noctule.foundation.errors import InputError, briefly, count
-from noctule.foundation.workers import workers_within
+from noctule.foundation.errors import InputError, count, short_message
+from noctule.foundation.workers import worker_count
 from noctule.scans.finding import DOUBTFUL, Finds, add_files, find_scans
 from noctule.scans.formats import ARCHIVE_SUFFIXES, SUPPORTED, detect_format, header_of, pair_of
 from noctule.scans.readers.pictures import read_picture
-from noctule.scans.scan import MOST_PIXELS, Request, Scan
-from noctule.scans.source import Source, split_name
+from noctule.scans.scan import MAX_PIXELS, Request, Scan, Source, split_name
 
 MAX_LISTED_SCANS = 12  # keeps the list of scans in an error message short
 SIZE_SAMPLES = 32  # checking the size of every file would be slow in a large cohort
@@ -45,12 +44,12 @@ def read_scan(path: str | os.PathLike[str]) -> Scan:
 
 def read_source(source: Source, request: Request | None = None) -> Scan:
     """Read a scan as `read_scan` does, from a `Source` that may already have been located."""
-    with blaming(source.path):
+    with as_unreadable(source.path):
         return decode(locate_source(source), request or Request())
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def as_unreadable(path: Path) -> Iterator[None]:
     """Convert any exception in the block to an `UnreadableError` that names `path`."""
     try:
         yield
@@ -64,11 +63,11 @@ def blaming(path: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         reason = f"its file {Path(error.filename or path).name} is missing. Copy it too"
     except Image.DecompressionBombError:
-        reason = f"it is larger than the limit of {MOST_PIXELS:,} pixels. Crop or shrink it"
+        reason = f"it is larger than the limit of {MAX_PIXELS:,} pixels. Crop or shrink it"
     except MemoryError:
         reason = "there is not enough free memory to read it"
     except Exception as error:  # decoders raise every kind of exception on damaged files
-        reason = f"it is damaged or cut short ({briefly(error)}). Copy or export it again"
+        reason = f"it is damaged or cut short ({short_message(error)}). Copy or export it again"
     raise UnreadableError(path, reason)
 
 
@@ -76,7 +75,7 @@ def reading_workers(sources: Sequence[Source], copies: int = 1) -> int:
     """Estimate from a sample of file sizes how many scans can be read at the same time."""
     sample = sources[:: max(1, len(sources) // SIZE_SAMPLES)]
     largest = max((sum(f.stat().st_size for f in files_of(each)) for each in sample), default=0)
-    return workers_within(MEMORY_PER_FILE_BYTE * largest * copies)
+    return worker_count(MEMORY_PER_FILE_BYTE * largest * copies)
 
 
 def files_of(source: Source) -> list[Path]:

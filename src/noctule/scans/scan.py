@@ -1,9 +1,10 @@
-"""The `Scan` class, which holds an image in memory independently of its file format."""
+"""Where a scan is stored (`Source`), and its image in memory (`Scan`), whatever the file format."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.types import Array
 
 # These limits keep a huge or damaged file from using up the memory.
-MOST_PIXELS = 80_000_000
-MOST_VOXELS = 600_000_000
-MOST_VOXELS_SEARCHED = 100_000_000  # lower, because a lesion finder holds several copies
+MAX_PIXELS = 80_000_000
+MAX_VOXELS = 600_000_000
+MAX_VOXELS_SEARCHED = 100_000_000  # lower, because a lesion finder holds several copies
 UNKNOWN = math.nan
 IDENTIFYING_TAGS = (
     *("PatientID", "OtherPatientIDs", "PatientName"),
@@ -103,7 +104,7 @@ class Request:
         segment: the named segments of a mask to read, such as `liver` or `GTV1+GTV2`.
     """
 
-    most_voxels: int = MOST_VOXELS
+    most_voxels: int = MAX_VOXELS
     mask: bool = False
     segment: str = ""
 
@@ -112,10 +113,10 @@ class Request:
         size = f"{rows:,} x {columns:,}" + (f" x {slices:,}" if slices != 1 else "")
         if min(rows, columns) < (1 if self.mask else 2) or slices < 1:
             raise InputError(f"its size is {size}, which is too small for an image")
-        if rows * columns > MOST_PIXELS or rows * columns * slices > self.most_voxels:
-            purpose = " for a lesion finder" if self.most_voxels == MOST_VOXELS_SEARCHED else ""
+        if rows * columns > MAX_PIXELS or rows * columns * slices > self.most_voxels:
+            purpose = " for a lesion finder" if self.most_voxels == MAX_VOXELS_SEARCHED else ""
             raise InputError(
-                f"its size is {size}; the limits are {MOST_PIXELS:,} pixels an image and "
+                f"its size is {size}; the limits are {MAX_PIXELS:,} pixels an image and "
                 f"{self.most_voxels:,} voxels a volume{purpose}. Crop or shrink it"
             )
 
@@ -186,3 +187,35 @@ def _to_finite_float32(values: Array) -> Array:
     low = values.min(where=finite, initial=0)
     high = values.max(where=finite, initial=0)
     return np.nan_to_num(values, nan=low, neginf=low, posinf=high)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The location of one scan: a file, or a DICOM series in a folder.
+
+    Attributes:
+        path: the file or folder, followed by `#name` if it also holds other scans.
+        slices: the DICOM files of the scan. It is empty if `path` is the only file.
+        frames: for a file with several echoes or complex parts, the frames of this scan.
+        series: an identifier shared by the DICOM files of one series, even across folders.
+    """
+
+    path: Path
+    slices: tuple[Path, ...] = ()
+    series: str = ""
+    description: str = ""
+    frames: tuple[int, ...] = ()
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Return the files of the scan that are known without listing a folder."""
+        return self.slices or (self.path,)
+
+
+def split_name(path: Path) -> tuple[Path, str]:
+    """Split `folder#3` into the folder and "3". A path that exists is not split."""
+    positions = [at for at, letter in enumerate(str(path)) if letter == "#"]
+    for at in reversed(positions) if positions and not path.exists() else ():
+        if at and (base := Path(str(path)[:at])).exists():
+            return base, str(path)[at + 1 :]
+    return path, ""

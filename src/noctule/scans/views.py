@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,9 @@ HOUNSFIELD_BINS = (-np.inf, -1100, -900, -700, -500, -100, 100, np.inf)
 MIN_PEAK_FRACTION = 0.01  # of all voxels; a few outliers must not count as air or tissue
 SAMPLE_SIZE = 1e6  # limits the time spent on percentiles and histograms
 SHORT_AXIS = 16  # axes up to this length, such as channels, are not subsampled
+
+MIN_SIGMA = 1e-3  # avoids division by zero
+TRUNCATE = 4  # in sigmas; weights further out are negligible
 
 
 class ViewSettings(Settings):
@@ -161,3 +165,11 @@ def spread_sample(values: Array) -> Array:
     long_axes = [size > SHORT_AXIS for size in values.shape]
     step = math.ceil((values.size / SAMPLE_SIZE) ** (1 / max(1, sum(long_axes))))
     return values[tuple(slice(None, None, step if long else 1) for long in long_axes)]
+
+
+@lru_cache(maxsize=64)
+def gaussian_matrix(size: int, sigma: float) -> Array:
+    """Return a smoothing matrix for `sigma` in samples. Rows sum to 1, so edges are not dimmed."""
+    offsets = np.subtract.outer(np.arange(size), np.arange(size)) / max(sigma, MIN_SIGMA)
+    weights = np.where(abs(offsets) < TRUNCATE, np.exp(-0.5 * offsets**2), 0)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

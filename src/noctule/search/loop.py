@@ -1,8 +1,10 @@
-"""The search loop, and the mapping from the optimisers' unit cube to the caller's variables."""
+"""The one search loop, the space that it searches, and the optimisers by name."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,30 @@ from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.progress import Progress, silent
 from noctule.foundation.types import Array
 from noctule.foundation.workers import stop_if_abandoned
-from noctule.search.catalogue import make_optimizer
+from noctule.search.baselines import AntColony, Genetic, ParticleSwarm, RandomSearch
+from noctule.search.bat import Bat, ChaoticBat, cubic_map, gauss_map, logistic_map
+from noctule.search.evolution import Biogeography, DifferentialEvolution
+from noctule.search.frog_leaping import FrogLeaping
+from noctule.search.optimizer import Optimizer
 
 Cost = Callable[[Array], ArrayLike]
 
 KINDS = ("real", "log", "integer", "binary")
+
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "bat": Bat,
+    "gaussian-bat": partial(ChaoticBat, chaotic_map=gauss_map),
+    "logistic-bat": partial(ChaoticBat, chaotic_map=logistic_map),
+    "cubic-bat": partial(ChaoticBat, chaotic_map=cubic_map),
+    "sfla": FrogLeaping,
+    "de": DifferentialEvolution,
+    "bbo": Biogeography,
+    "momentum-bbo": partial(Biogeography, momentum=0.5),
+    "pso": ParticleSwarm,
+    "ga": Genetic,
+    "aco": AntColony,
+    "random": RandomSearch,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,3 +171,13 @@ class Space:
             raise InputError(f"start must be {self.dimensions} values within the bounds.")
         values[self.logs] = np.log(values[self.logs])
         return np.asarray((values - self.origin) / np.where(self.width, self.width, 1))
+
+
+def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
+    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
+    if name not in OPTIMIZERS:
+        raise unknown("optimizer", name, OPTIMIZERS)
+    allowed = list(signature(OPTIMIZERS[name]).parameters)[2:]
+    for option in options.keys() - allowed:
+        raise unknown(f"{name} option", option, allowed)
+    return OPTIMIZERS[name](dimensions, np.random.default_rng(seed), **options)

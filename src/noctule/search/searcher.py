@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, field_validator
 
-from noctule.foundation.checksums import checked_line, read_checked_lines
 from noctule.foundation.errors import unknown
+from noctule.foundation.files import checked_line, read_checked_lines, write_atomically
 from noctule.foundation.settings import Settings
 from noctule.foundation.types import Array
-from noctule.foundation.writing import write_whole
 from noctule.search import OPTIMIZERS, SearchResult, minimize
 from noctule.search.loop import Cost
 
@@ -77,7 +76,7 @@ def with_journal(cost: Cost, file: Path) -> Cost:
     This is enough to resume a search, because the seed and the costs decide an optimiser's state.
     """
     recorded = deque(read_checked_lines(file))
-    write_whole(file, "".join(map(checked_line, recorded)))
+    write_atomically(file, "".join(map(checked_line, recorded)))
 
     def replay_or_evaluate(candidates: Array) -> ArrayLike:
         if recorded:

@@ -13,7 +13,7 @@ from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import Checkpoint, State
-from noctule.foundation.errors import InputError, in_a_list
+from noctule.foundation.errors import InputError, join_words
 from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime
 from noctule.options import FoldOptions, OutputOptions, option_values
@@ -24,13 +24,8 @@ from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.prediction import Prediction
 from noctule.validation.folds import Fold
 
-
-class RecipeChoice(NamedTuple):
-    """A recipe's name, its changed settings, and sentences that tell the user why."""
-
-    name: str
-    settings: Mapping[str, Any]
-    notices: list[str]
+RecipeChoice = tuple[str, Mapping[str, Any], list[str]]
+"""A recipe's name, its changed settings, and sentences that tell the user why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +182,7 @@ def choose_task(cohort: Cohort, recipe: Recipe | None) -> type[Task]:
     suited = [task for task in tasks if task.suits(cohort)]
     if len(suited) > 1:
         raise InputError(
-            f"The sheet has both {in_a_list([task.target_name for task in suited])}. Name a "
+            f"The sheet has both {join_words([task.target_name for task in suited])}. Name a "
             f"recipe: {', and '.join(task.how_to_choose for task in suited)}."
         )
     return (suited or tasks)[0]  # if none suits, `accept` says what the cohort lacks

@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from noctule.cohort.case import Case, heading_key, one_spelling, spelling_key
-from noctule.cohort.patients.columns import is_identifier
+from noctule.cohort.case import Case, heading_key, unify_spelling
+from noctule.cohort.patients.columns import is_patient_column
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Metrics
 from noctule.tasks.prediction import Prediction
 
-MOST_SUBGROUPS = 12  # a column with more values is an id or a measurement, not a subgroup
+MAX_SUBGROUPS = 12  # a column with more values is an id or a measurement, not a subgroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +109,9 @@ def _subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, set[str]]
         if is_patient_column(cases, column) or heading_key(column) == "split":
             continue
         members = defaultdict(set)
-        for case, cell in zip(cases, one_spelling([c.columns[column] for c in cases]), strict=True):
+        for case, cell in zip(
+            cases, unify_spelling([c.columns[column] for c in cases]), strict=True
+        ):
             members[cell].add(case.id)
-        if 1 < len(members) <= min(MOST_SUBGROUPS, len(cases) / 2):
+        if 1 < len(members) <= min(MAX_SUBGROUPS, len(cases) / 2):
             yield column, {value or "(blank)": members[value] for value in sorted(members)}
-
-
-def is_patient_column(cases: Sequence[Case], column: str) -> bool:
-    """Say whether a column identifies the patients, by its heading or by its cells."""
-    return is_identifier(column) or all(
-        spelling_key(case.columns[column]) == spelling_key(case.patient) for case in cases
-    )

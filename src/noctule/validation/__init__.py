@@ -1,1 +1,1 @@
-"""Honest estimates: the folds, the one loop over them, metrics and their intervals."""
+"""Honest estimates: splitting by patient, matching lesions, and intervals."""

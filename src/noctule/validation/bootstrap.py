@@ -1,4 +1,4 @@
-"""95% intervals from resampling patients."""
+"""95% intervals from resampling patients, for one result or for the difference of two."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ Measure = Callable[[Array], Array]
 
 
 class Estimate(TypedDict):
-    """A figure and its 95% interval. None stands for "undefined on this data"."""
+    """A value and its 95% interval. None means that it is undefined on this data."""
 
     value: float | None
     low: float | None
@@ -24,7 +24,7 @@ class Estimate(TypedDict):
 
 
 def resample(patients: int, random: np.random.Generator) -> Iterator[Array]:
-    """How often each patient is drawn in each resample, in chunks of (resamples, patients)."""
+    """Yield how often each patient is drawn, in chunks of (resamples, patients)."""
     for _ in range(RESAMPLES // CHUNK):
         drawn = random.integers(patients, size=(CHUNK, patients))
         drawn += patients * np.arange(CHUNK)[:, None]
@@ -34,7 +34,7 @@ def resample(patients: int, random: np.random.Generator) -> Iterator[Array]:
 
 
 def estimate(value: float, resampled: Array, patients: int, level: float = 0.95) -> Estimate:
-    """Percentiles, widened as Student's t widens the normal: plain ones are too narrow for few."""
+    """Return a percentile interval, widened by Student's t because few patients make it narrow."""
     finite = resampled[np.isfinite(resampled)]
     if not math.isfinite(value):
         return {"value": None, "low": None, "high": None}
@@ -46,12 +46,12 @@ def estimate(value: float, resampled: Array, patients: int, level: float = 0.95)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """NaN, without a warning, where the denominator is zero."""
+    """Divide, giving NaN without a warning where the denominator is zero."""
     return np.asarray(numerator / np.where(denominator == 0, np.nan, denominator))
 
 
 def mean_defined(values: Array, axis: int) -> Array:
-    """The mean of the values that are not NaN; NaN where there are none."""
+    """Average the values that are not NaN. The result is NaN if there are none."""
     defined = ~np.isnan(values)
     return ratio(np.where(defined, values, 0).sum(axis), defined.sum(axis))
 
@@ -59,10 +59,10 @@ def mean_defined(values: Array, axis: int) -> Array:
 def paired_difference(
     first: Measure, second: Measure, groups: Array, *, folds: int, comparisons: int, seed: int
 ) -> Estimate:
-    """`first` less `second`, with an interval that holds for all `comparisons` together.
+    """Return `first` minus `second`, with an interval that holds for all `comparisons` together.
 
     Resampling patients misses the variation between training sets, which the folds largely share.
-    Nadeau and Bengio's (2003) correction adds it; Bonferroni's allows for the comparisons.
+    Nadeau and Bengio's (2003) correction adds it, and Bonferroni's allows for the comparisons.
     """
     patients = np.unique(groups, return_inverse=True)[1]
     count, whole = patients.max() + 1, np.ones((1, len(groups)))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noctule.cohort.case import heading_key, one_spelling
+from noctule.cohort.case import heading_key, unify_spelling
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.patients.joining import SETTLE
-from noctule.foundation.errors import InputError, listing, unknown
+from noctule.cohort.patients.joining import PATIENT_OPTIONS_HELP
+from noctule.foundation.errors import InputError, error_list, unknown
 from noctule.foundation.types import Array
 from noctule.foundation.workers import child_seed
 from noctule.options import FoldOptions
@@ -55,7 +55,11 @@ def plan_folds(cohort: Cohort, strata: Array, options: FoldOptions) -> list[Fold
 def patients_origin(cohort: Cohort) -> str:
     """Say where the patients came from, since too few may mean a wrong source."""
     origin = cohort.patients.origin
-    return f" Patients were taken from {origin}. If that is wrong, {SETTLE}" if origin else ""
+    return (
+        f" Patients were taken from {origin}. If that is wrong, {PATIENT_OPTIONS_HELP}"
+        if origin
+        else ""
+    )
 
 
 def _random_folds(
@@ -81,8 +85,8 @@ def _by_column(cohort: Cohort, scored: Array, wanted: str) -> Iterator[tuple[str
     else:
         raise unknown("column to split by named", wanted, {"patient", *headings.values()})
     if blank := [case.path for case, cell in zip(cases, cells, strict=True) if not cell]:
-        raise listing(f"The column {wanted!r} is blank for these scans. Fill it in:", blank)
-    values = np.array(one_spelling(cells))
+        raise error_list(f"The column {wanted!r} is blank for these scans. Fill it in:", blank)
+    values = np.array(unify_spelling(cells))
     if len(set(values)) < 2:
         raise InputError(f"The column {wanted!r} is {cells[0]!r} throughout; it needs two values.")
     return ((str(value), scored[values == value]) for value in np.unique(values))

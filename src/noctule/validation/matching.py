@@ -1,4 +1,4 @@
-"""The reference lesions, and which of them a detection finds."""
+"""The reference lesions of a mask, and matching detections to them."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from scipy.spatial import KDTree
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 
-TOLERANCE_MM = 3.0
+TOLERANCE_MM = 3.0  # about one thick slice, or the radius of a typical microbleed
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`voxels`, (n, 3), are the marked voxels, and `numbers` their 26-connected lesions from 1."""
+    """The marked `voxels`, (n, 3), and the `numbers` of their 26-connected lesions, from 1."""
 
     voxels: Array
     numbers: Array
@@ -21,32 +21,32 @@ class Reference:
 
     @classmethod
     def of(cls, mask: Array, spacing: Array) -> "Reference":
-        """The lesions of a 3D mask."""
+        """Find the lesions of a 3D mask."""
         return cls(np.argwhere(mask), number_lesions(mask)[0][mask], spacing)
 
     @property
     def count(self) -> int:
-        """How many lesions there are."""
+        """The number of lesions."""
         return int(self.numbers.max(initial=0))
 
     def contains(self, points: Array) -> Array:
-        """Marks the (n, 3) voxels that are part of a lesion."""
+        """Mark those of the (n, 3) voxels that are part of a lesion."""
         return np.asarray(self.match(points, 0) > 0)
 
     def match(self, points: Array, within: float = TOLERANCE_MM) -> Array:
-        """For each of (n, 3) voxels, the nearest lesion within so many mm, or 0."""
+        """Return the nearest lesion within this many mm of each of (n, 3) voxels, or 0."""
         tree = KDTree(self.voxels * self.spacing)
         _, nearest = tree.query(points * self.spacing, distance_upper_bound=within + 1e-4)
         return np.asarray(np.append(self.numbers, 0)[nearest])
 
 
 def tally(matches: Array, scores: Array, thresholds: Array) -> tuple[Array, Array]:
-    """Lesions found and false positives at each threshold. Further hits on a lesion are ignored."""
+    """Count the lesions found and the false positives at each threshold. Extra hits are ignored."""
     best = np.full(matches.max(initial=0) + 1, -np.inf)
     np.maximum.at(best, matches, scores)
     return reaching(best[1:], thresholds), reaching(scores[matches == 0], thresholds)
 
 
 def reaching(scores: Array, thresholds: Array) -> Array:
-    """How many of the scores reach each threshold."""
+    """Count the scores that reach each threshold."""
     return len(scores) - np.searchsorted(np.sort(scores), thresholds)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from noctule.elm.preprocessing import fit_scaling, standardise
 
-MOST_REFERENCES = 2000  # bounds the size of the model file
+MAX_REFERENCES = 2000  # bounds the size of the model file
 FAMILIAR_SHARE = 0.98  # so about 2% of new patients like those in training are flagged
 
 

@@ -1,4 +1,4 @@
-"""Dealing patients into folds. Used for the outer evaluation and inside training alike."""
+"""Splitting patients into folds, both for cross-validation and within training."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from noctule.foundation.types import Array
 
 
 def grouped_folds(labels: Array, groups: Array, folds: int, seed: int) -> Array:
-    """A fold number for each row: groups stay whole, and each class is spread evenly."""
+    """Return each row's fold. Groups stay whole, and each class is spread evenly."""
     group_index = np.unique(groups, return_inverse=True)[1]
     label_index = np.unique(labels, return_inverse=True)[1]
     shares = np.zeros((group_index.max() + 1, label_index.max() + 1))

@@ -40,7 +40,7 @@ def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:
 def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
     """Return two boolean masks: the cases whose image, and whose patient id, the model has seen."""
     image_seen = _match_image_hashes(seen["pictures"], cohort)
-    if finds_moved_copies(seen):
+    if has_landmarks(seen):
         image_seen |= find_known(_signatures(seen), [each.miniature for each in cohort.profiles])
     known, salt = set(seen["patients"].tolist()), seen["salt"].tobytes()
     # An id that all scans share was ignored when the cohort was loaded, but may match here.
@@ -53,7 +53,7 @@ def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
     return image_seen & [not profile.blank for profile in cohort.profiles], id_seen
 
 
-def finds_moved_copies(seen: Mapping[str, Array]) -> bool:
+def has_landmarks(seen: Mapping[str, Array]) -> bool:
     """Return whether the model has landmarks. Format 1 models only have whole-image hashes."""
     return "bends" in seen
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from noctule.cohort.case import Case, heading_key, one_spelling, spelling_key
+from noctule.cohort.case import Case, heading_key, spelling_key, unify_spelling
 from noctule.cohort.patients.columns import Meaning, meaning_of
-from noctule.foundation.errors import InputError, listing
+from noctule.foundation.errors import InputError, error_list
 
 BIDS = re.compile(r"(?:^|[/_])(sub-[A-Za-z0-9]+)")
 NUMBERED = re.compile(
@@ -69,13 +69,15 @@ def pattern_clue(cases: Sequence[Case], pattern: str) -> Clue:
     matches = [expression.search(case.posix_path) for case in cases]
     names = [(match[min(1, expression.groups)] or "") if match else "" for match in matches]
     if unmatched := [case.path for case, name in zip(cases, names, strict=True) if not name]:
-        raise listing(f"--patient-pattern {pattern!r} finds no patient in these paths:", unmatched)
-    return Clue("the pattern", one_spelling(names), Kind.GIVEN)
+        raise error_list(
+            f"--patient-pattern {pattern!r} finds no patient in these paths:", unmatched
+        )
+    return Clue("the pattern", unify_spelling(names), Kind.GIVEN)
 
 
 def sheet_clue(cases: Sequence[Case], heading: str, *, given: bool) -> Clue:
     """Return the clue from the sheet's main patient column."""
-    origin, values = f"the column {heading!r}", one_spelling([case.patient for case in cases])
+    origin, values = f"the column {heading!r}", unify_spelling([case.patient for case in cases])
     if all(re.fullmatch(r"\D+[ ,^]\D+", value) for value in values) and not given:
         return Clue(origin, _sort_name_parts(values), Kind.NAME)
     kind = Kind.HINT if meaning_of(heading) == "visit" else Kind.ID  # a "case" may be a visit
@@ -91,7 +93,7 @@ def id_clues(
     for tag in ("PatientID", "OtherPatientIDs"):
         yield Clue(f"DICOM {tag}", _clean([each.get(tag, "") for each in tags]), Kind.ID)
     names = [match[1] if (match := BIDS.search(case.posix_path)) else "" for case in cases]
-    yield Clue("BIDS names", one_spelling(names), Kind.ID)
+    yield Clue("BIDS names", unify_spelling(names), Kind.ID)
     for level, tag in {"studies": "StudyInstanceUID", "series": "SeriesInstanceUID"}.items():
         values = _clean([each.get(tag, "") for each in tags])
         yield Clue(f"DICOM {level}", values, Kind.ID, is_per_person=False)
@@ -142,7 +144,7 @@ def _clean(values: Sequence[str]) -> list[str]:
     placeholders = placeholders - zeros | {
         value for value in zeros if counts[value] > ZERO_EXCESS * most
     }
-    return one_spelling(["" if value in placeholders else value for value in values])
+    return unify_spelling(["" if value in placeholders else value for value in values])
 
 
 def _sort_name_parts(names: Sequence[str]) -> list[str]:

@@ -1,8 +1,11 @@
 """Recognise the columns that identify patients from their headings."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
+
+from noctule.cohort.case import Case, spelling_key
 
 Meaning = Literal["person", "visit", "name", "place", ""]
 
@@ -55,3 +58,10 @@ def meaning_of(heading: str) -> Meaning:
 def is_identifier(heading: str) -> bool:
     """Return whether a column with this heading holds patient ids or names."""
     return meaning_of(heading) in ("person", "name")
+
+
+def is_patient_column(cases: Sequence[Case], column: str) -> bool:
+    """Say whether a column identifies the patients, by its heading or by its cells."""
+    return is_identifier(column) or all(
+        spelling_key(case.columns[column]) == spelling_key(case.patient) for case in cases
+    )

@@ -15,14 +15,14 @@ from noctule.cohort.patients.clues import (
     sheet_clue,
 )
 from noctule.cohort.patients.folders import MAX_VISITS, MIN_PEOPLE, person_folders
-from noctule.foundation.errors import count, in_a_list
+from noctule.foundation.errors import count, join_words
 from noctule.foundation.types import Array
 from noctule.options import Layout
 
 MAX_IDS = 3  # a hint that merges more known patients into one, on average, probably names a site
 MAX_SHRINK = 2  # a clue is suspect if it cuts the patients by more than this factor, to very few
 MOSTLY_UNIQUE = 0.9  # distinct values per scan; a few repeats may be typing errors in row numbers
-SETTLE = (
+PATIENT_OPTIONS_HELP = (
     "identify the patients with --patient-column NAME, or with --patient-pattern REGEX, whose "
     "first group is the id in each path. If no person has two scans, give --patient-pattern '.+'."
 )
@@ -63,9 +63,9 @@ def find_patients(
         people,
         names,
         [{name, *(clue.values[row] for clue in ids)} - {""} for row, name in enumerate(names)],
-        in_a_list([clue.origin for clue in clues if clue.groups_scans or clue in used]),
+        join_words([clue.origin for clue in clues if clue.groups_scans or clue in used]),
         evidence.notes,
-        f"{evidence.doubts[0]} Please {SETTLE}" if evidence.doubts else "",
+        f"{evidence.doubts[0]} Please {PATIENT_OPTIONS_HELP}" if evidence.doubts else "",
     )
 
 
@@ -157,7 +157,7 @@ class _Evidence:
         plausible = [clue for clue in plausible if clue.groups_scans or not self.complete]
         is_decided = any(clue.groups_scans and clue.is_per_person for clue in self.complete)
         if plausible and not is_decided:
-            examples = in_a_list([repr(max(clue.values)) for clue in clues])
+            examples = join_words([repr(max(clue.values)) for clue in clues])
             self.doubts.append(
                 f"Folders such as {examples} may be patients, or sites, visits or sequences."
             )

@@ -15,10 +15,9 @@ from torch.nn.functional import adaptive_avg_pool3d, interpolate
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import box_around
-from noctule.scans.orientation import Turn, upright
+from noctule.scans.orientation import Reorientation, upright
 from noctule.scans.scan import Scan
-from noctule.scans.smoothing import gaussian_matrix
-from noctule.scans.views import spread_sample
+from noctule.scans.views import gaussian_matrix, spread_sample
 
 MAX_VALUE = 4  # normalised values are clipped here, to limit the effect of very bright voxels
 TISSUE_THRESHOLD = 0.6  # normalised values below this are fluid or background
@@ -49,7 +48,7 @@ class NormalisedImage:
 
     values: Tensor
     spacing: Array
-    turn: Turn
+    turn: Reorientation
 
     @classmethod
     def of(cls, scan: Scan, spacing: tuple[float, ...]) -> "NormalisedImage":
@@ -100,7 +99,7 @@ class NormalisedImage:
         return other
 
     @property
-    def fraction(self) -> int:
+    def count_divisor(self) -> int:
         """The divisor for counts that are set per volume, such as the number of candidates."""
         return SLICES_PER_VOLUME if len(self.values) == 1 else 1
 

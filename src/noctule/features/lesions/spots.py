@@ -30,7 +30,7 @@ def find_spots(image: NormalisedImage, count: int, sign: float) -> Tensor:
     `sign` is -1 for dark spots. A spot must stand out from nearly all of a ring around it, which
     edges and vessels within the slice do not.
     """
-    found, strengths, count = [], [], count // image.fraction
+    found, strengths, count = [], [], count // image.count_divisor
     for scale in SCALES_MM:
         fine = image.smooth(image.values, scale)
         response = (fine - image.smooth(image.values, SURROUND_RATIO * scale)).mul_(sign)
@@ -44,10 +44,12 @@ def find_spots(image: NormalisedImage, count: int, sign: float) -> Tensor:
     order = strength.argsort(descending=True, stable=True)[: len(SCALES_MM) * count]
     # Treat slices as 2 mm apart, so that a spot never suppresses one in another slice.
     spacing = image.spacing * (2 / image.spacing[0], 1, 1)
-    return points[order][strongest_apart(points[order].numpy() * spacing, MIN_DISTANCE_MM)][:count]
+    return points[order][suppress_neighbours(points[order].numpy() * spacing, MIN_DISTANCE_MM)][
+        :count
+    ]
 
 
-def strongest_apart(places: Array, distance: float) -> Array:
+def suppress_neighbours(places: Array, distance: float) -> Array:
     """Mark the places, sorted strongest first, that have no stronger one within `distance`."""
     kept = np.ones(len(places), bool)
     kept[KDTree(places).query_pairs(distance, output_type="ndarray")[:, 1]] = False

@@ -119,7 +119,7 @@ def network_scorer(network: HeadedNetwork, runtime: Runtime, *, explain: bool) -
     """Return a scorer that uses the network's own head."""
 
     def score(batch: Features) -> Scores:
-        return Scores(*network.examine(batch["images"][:, 0], runtime.hardware, explain=explain))
+        return Scores(*network.predict(batch["images"][:, 0], runtime.hardware, explain=explain))
 
     return score
 
@@ -129,7 +129,7 @@ def outputs(network: HeadedNetwork, training: ClassTraining) -> tuple[Tensor, Te
     hardware = training.runtime.hardware
     with torch.no_grad():
         parts = [
-            network.examine(b["images"][:, 0], hardware, explain=False)
+            network.predict(b["images"][:, 0], hardware, explain=False)
             for b in stacked(training.features, hardware.device)
         ]
     if not parts:

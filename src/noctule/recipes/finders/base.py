@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, thinned
+from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.foundation.checkpoint import Checkpoint, State
@@ -18,7 +18,7 @@ from noctule.recipes.finders.detections import Detections, best_f1_threshold, se
 from noctule.validation.matching import Reference
 
 INNER_FOLDS = 5  # for choosing the threshold
-MOST_ROWS = 250_000  # with 1,000 hidden nodes, their outputs take 1 GB
+MAX_ROWS = 250_000  # with 1,000 hidden nodes, their outputs take 1 GB
 
 
 class FinderRecipe(Recipe, ABC):
@@ -103,7 +103,7 @@ def fit_hard_negatives(
     This returns its state, and out-of-fold scores of each sample's candidates.
     """
     owners, rows, positive, weights = joined_examples(training, "rows", "positive", "weights")
-    kept, multiples = thinned(positive, MOST_ROWS)
+    kept, multiples = subsample(positive, MAX_ROWS)
     owners, rows, positive = owners[kept], rows[kept], positive[kept]
     weights = weights[kept] * multiples
     device = training.runtime.hardware.device

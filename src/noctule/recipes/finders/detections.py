@@ -7,12 +7,12 @@ import numpy as np
 from scipy import ndimage
 
 from noctule.features.lesions.image import NormalisedImage
-from noctule.features.lesions.spots import strongest_apart
+from noctule.features.lesions.spots import suppress_neighbours
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import number_lesions
 from noctule.validation.matching import reaching, tally
 
-MOST_REJECTED = 50  # rejected candidates that are listed for each scan, for the FROC curve
+MAX_REJECTED = 50  # rejected candidates that are listed for each scan, for the FROC curve
 SAME_SPOT_MM = 4.0  # candidates closer than this are taken for one lesion
 SPOT_RADIUS_MM = 5.0  # a microbleed is at most 10 mm wide
 MARGIN = 0.0  # the threshold if no held-out patient gives evidence for another one
@@ -43,7 +43,7 @@ def separate_spots(points: Array, scores: Array, spacing: Array) -> Array:
     """Return the indices of the candidates that score higher than their neighbours, best first."""
     order = np.argsort(-scores, kind="stable")
     return np.asarray(
-        order[strongest_apart(points[order] * spacing, max(SAME_SPOT_MM, spacing[0]) + 0.01)]
+        order[suppress_neighbours(points[order] * spacing, max(SAME_SPOT_MM, spacing[0]) + 0.01)]
     )
 
 
@@ -53,7 +53,7 @@ def detect_spots(
     """Take each separate candidate as a lesion, and outline it at half of its contrast."""
     order = separate_spots(points, scores, image.spacing)
     stages = {"candidates": len(points), "separate": len(order)}
-    order = order[: np.count_nonzero(scores[order] >= threshold) + MOST_REJECTED]
+    order = order[: np.count_nonzero(scores[order] >= threshold) + MAX_REJECTED]
     values, detected = image.values.numpy(), scores[order] >= threshold
     mask, sizes = np.zeros(values.shape, bool), []
     for point, counts in zip(points[order], detected, strict=True):
@@ -74,7 +74,7 @@ def detect_regions(
     """Connect the voxels that reach `outline`, and keep regions whose peak reaches `threshold`."""
     order, numbers, sizes = connected_regions(shape, points, scores, outline)
     first = np.sort(np.unique(numbers, return_index=True)[1])
-    first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MOST_REJECTED]
+    first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MAX_REJECTED]
     peaks, mask = order[first], np.zeros(shape, bool)
     detected = scores[peaks] >= threshold
     mask[tuple(points[order[np.isin(numbers, numbers[first[detected]])]].T)] = True

@@ -8,7 +8,7 @@ from torch import Tensor
 from noctule.elm.hard_negatives import HardNegativeSettings, margins
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
-from noctule.features.lesions.spots import find_spots, ring_features, strongest_apart
+from noctule.features.lesions.spots import find_spots, ring_features, suppress_neighbours
 from noctule.foundation.checkpoint import Checkpoint, State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
@@ -23,14 +23,14 @@ UNSURE_MM = 5.0  # a candidate this close to a lesion is not a clear negative, s
 # Synthetic lesions.
 APART_MM = 9.0  # so that one does not disturb the rings around another
 REACH_MM = 6.0  # beyond this, a spot has faded to nothing
-LEAST_DEPTH_MM = 3  # the brain's surface is too uneven to hold one
+MIN_DEPTH_MM = 3  # the brain's surface is too uneven to hold one
 TISSUE_LEVELS = (0.6, 1.15)  # fluid and bright artefacts lie outside this range
 RADII_MM = (0.75, 2.2)  # small microbleeds, which are the hard ones
 CONTRASTS = (0.2, 0.55)  # of the smallest spot, as a share of the tissue's brightness
 CONTRAST_PER_MM = 0.2  # larger spots are darker, since less healthy tissue shares their voxels
-MOST_CONTRAST = 0.9
+MAX_CONTRAST = 0.9
 OVALNESS = 0.12  # the standard deviation of the log of the stretch
-MOST_RINGING = 0.12  # the bright rim that MR reconstruction leaves at a sharp edge
+MAX_RINGING = 0.12  # the bright rim that MR reconstruction leaves at a sharp edge
 
 
 class Microbleeds(FinderRecipe):
@@ -68,7 +68,7 @@ class Microbleeds(FinderRecipe):
         weights = torch.where(
             positive, self.lesion_weight, torch.from_numpy(reference.match(points, UNSURE_MM) == 0)
         )
-        implanted, places = implant_spots(image, self.implants // image.fraction, self.sign)
+        implanted, places = implant_spots(image, self.implants // image.count_divisor, self.sign)
         # Only implants that the candidate stage finds resemble the lesions that will be scored.
         found = find_spots(implanted, self.candidates, self.sign)
         synthetic = Reference(places, np.ones(len(places), int), image.spacing)
@@ -99,9 +99,9 @@ def implant_spots(image: NormalisedImage, count: int, sign: float) -> tuple[Norm
     """
     random, level = np.random.default_rng(0), image.smooth(image.values, 2.0)
     is_tissue = (level > TISSUE_LEVELS[0]) & (level < TISSUE_LEVELS[1])
-    places = ((image.depth > LEAST_DEPTH_MM) & is_tissue).nonzero().numpy()
+    places = ((image.depth > MIN_DEPTH_MM) & is_tissue).nonzero().numpy()
     places = places[random.integers(len(places), size=2 * count)] if len(places) else places
-    places = places[strongest_apart(places * image.spacing, APART_MM)][:count]
+    places = places[suppress_neighbours(places * image.spacing, APART_MM)][:count]
     values = image.values.numpy().copy()
     for place in places:
         box, offsets = image.around(place, REACH_MM)
@@ -109,11 +109,11 @@ def implant_spots(image: NormalisedImage, count: int, sign: float) -> tuple[Norm
         z, y, x = (axis - step for axis, step in zip(offsets, shift, strict=True))
         radius = np.exp(random.uniform(*map(np.log, RADII_MM)))
         contrast = random.uniform(*CONTRASTS) + CONTRAST_PER_MM * (radius - RADII_MM[0])
-        contrast = min(contrast, MOST_CONTRAST)
+        contrast = min(contrast, MAX_CONTRAST)
         turned = (y + 1j * x) * np.exp(1j * random.uniform(0, np.pi))
         stretch = np.exp(random.normal(0, OVALNESS))
         distance = np.hypot(turned.real * stretch, turned.imag / stretch) / radius
-        ringing = random.uniform(0, MOST_RINGING) * np.exp(-(((distance - 2) / 0.6) ** 2))
+        ringing = random.uniform(0, MAX_RINGING) * np.exp(-(((distance - 2) / 0.6) ** 2))
         spill = np.exp((shift[0] ** 2 - z**2) / (radius**2 + image.spacing[0] ** 2 / 4))
         values[box] *= 1 + sign * contrast * spill * (np.exp(-(distance**2.5)) - ringing)
     return image.with_values(torch.from_numpy(values)), places

@@ -59,7 +59,7 @@ class MsLesions(FinderRecipe):
         self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
     ) -> Features:
         inside = torch.from_numpy(reference.contains(candidates["points"].numpy()))
-        count, random = self.rows // image.fraction, torch.Generator().manual_seed(0)
+        count, random = self.rows // image.count_divisor, torch.Generator().manual_seed(0)
         # Strong negatives are the hard ones, so they are drawn more often.
         hardness = candidates["features"][:, 0].float().clamp(*DRAWN_CONTRASTS).square() * ~inside
         chances = torch.where(

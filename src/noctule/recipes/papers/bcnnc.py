@@ -15,7 +15,7 @@ from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.foundation.workers import child_seed
-from noctule.networks.architectures import FAMILIES, Curve, Family, Genome, Trials, is_poor
+from noctule.networks.architectures import FAMILIES, Curve, Family, Genome, Trials, should_stop
 from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import HeadedNetwork, initialise
@@ -134,7 +134,7 @@ class Bcnnc(EndToEndRecipe):
         trial = partial(self._trial, portable, base)
         journal = training.checkpoint_file(self.model_dump(exclude={"recipe", "search"}))
         trials = Trials(
-            lambda tasks: cluster.map(trial, tasks) if cluster else map(trial, tasks),
+            lambda jobs: cluster.map(trial, jobs) if cluster else map(trial, jobs),
             self.trial_epochs,
             journal,
         )
@@ -163,9 +163,9 @@ class Bcnnc(EndToEndRecipe):
         return decode(result.x), result
 
     def _trial(
-        self, training: ClassTraining, base: Backbone | None, task: tuple[Genome, Sequence[float]]
+        self, training: ClassTraining, base: Backbone | None, job: tuple[Genome, Sequence[float]]
     ) -> Curve:
-        (genome, bars), validation = task, training.validation_split(self.validation_share)
+        (genome, thresholds), validation = job, training.validation_split(self.validation_share)
         network, curve = self._fresh(base, genome, training), []
         scored = training.take(validation) if validation.any() else training
 
@@ -174,7 +174,7 @@ class Bcnnc(EndToEndRecipe):
                 outputs(network, scored)[0].cpu(), scored.labels, reduction="none"
             )
             curve.append(float((losses * balanced_weights(scored.labels)).mean()))
-            return is_poor(curve, bars)
+            return should_stop(curve, thresholds)
 
         self.train(network, training.take(~validation), validate, self.trial_epochs)
         return curve

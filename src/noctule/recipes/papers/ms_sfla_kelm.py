@@ -10,9 +10,16 @@ from torch import Tensor
 from noctule.elm.kernels import Kernel, KernelName, select_features, tune_kernel
 from noctule.elm.preprocessing import fit_scaling, standardise
 from noctule.elm.readout import kernel_readout
-from noctule.features.descriptors import glcm, hog, lbp, pseudo_zernike, sfta
+from noctule.features.descriptors import (
+    glcm,
+    hog,
+    lbp,
+    multiscale_retinex,
+    pseudo_zernike,
+    sfta,
+    spatial_fuzzy_c_means,
+)
 from noctule.features.extraction import Extractor, Features
-from noctule.features.regions import multiscale_retinex, spatial_fuzzy_c_means
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime

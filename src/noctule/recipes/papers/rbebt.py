@@ -51,7 +51,7 @@ class Rbebt(TransferRecipe):
             features, targets, self.elm, training.searcher(self), held_out, hardware
         )
         # Only the validation patients' features resemble a new patient's, so they calibrate.
-        elm = fit_elm(features[~held_out], targets.take(~held_out), self.elm, layer).state
+        elm = fit_elm(features[~held_out], targets.take(~held_out), self.elm, layer)[0]
         out_of_fold = elm_scores(elm, features[held_out], self.elm.activation)
         state = nest(network=network.state_dict(), elm=elm)
         return FittedClassifier(

@@ -87,7 +87,7 @@ class VggElm(FinderRecipe):
         )
 
         def fit_on(kept: Tensor) -> State:
-            return fit_elm(rows[kept], targets.take(kept), self.elm, layer).state
+            return fit_elm(rows[kept], targets.take(kept), self.elm, layer)[0]
 
         out_of_fold: dict[int, Tensor] = {}
         for held, scored in inner_splits(training):

@@ -19,7 +19,7 @@ from noctule.scans.dicom.headers import (
     values_of,
 )
 from noctule.scans.dicom.stacking import STEP_TOLERANCE, SliceGeometry
-from noctule.scans.source import Source
+from noctule.scans.scan import Source
 
 MIN_STACK_SLICES = 3  # two files with different series UIDs may be neighbours by chance
 POSITION_DECIMALS = 2  # positions are rounded, so that tiny differences do not hide a repeat

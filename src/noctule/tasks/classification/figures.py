@@ -14,9 +14,9 @@ from noctule.scans.views import Views
 from noctule.tasks.classification.metrics import CALIBRATION_BINS, ClassResults
 from noctule.tasks.evaluation import HeldOutCase
 
-MOST_POINTS = 200
-MOST_PICTURES = 12
-FEWEST_IN_BIN = 5  # the observed share of fewer scans is mostly noise
+MAX_POINTS = 200
+MAX_PICTURES = 12
+MIN_IN_BIN = 5  # the observed share of fewer scans is mostly noise
 UNIT = (0.0, 1.0)
 DIAGONAL = Series("", UNIT, UNIT, "guide")
 
@@ -33,14 +33,14 @@ def curves(results: ClassResults, classes: Sequence[str], positive: str | None) 
         ends = np.flatnonzero(
             np.diff(probabilities[order], append=-1)
         )  # ties cross a threshold together
-        ends = ends[np.unique(np.linspace(0, len(ends) - 1, MOST_POINTS).round().astype(int))]
+        ends = ends[np.unique(np.linspace(0, len(ends) - 1, MAX_POINTS).round().astype(int))]
         hits = member[order].cumsum()[ends]
         recall = hits / member.sum()
         false_alarms = (ends + 1 - hits) / (~member).sum()
         rocs.append(Series(name, [0, *false_alarms], [0, *recall]))
         precisions.append(Series(name, recall.tolist(), (hits / (ends + 1)).tolist()))
         bins = np.minimum(probabilities * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-        filled = [bins == each for each in np.flatnonzero(np.bincount(bins) >= FEWEST_IN_BIN)]
+        filled = [bins == each for each in np.flatnonzero(np.bincount(bins) >= MIN_IN_BIN)]
         calibrations.append(
             Series(
                 name,
@@ -93,15 +93,15 @@ class ClassPictures:
         if len(suspects):
             yield Gallery(
                 "Likely label errors",
-                self._pictures(suspects[:MOST_PICTURES]),
+                self._pictures(suspects[:MAX_PICTURES]),
                 "The model gave these scans' labels a probability under 5%, so check them. "
                 f"metrics.json lists all {len(suspects)}. Removing them without an independent "
                 "check would inflate the result.",
             )
         wrong = np.flatnonzero(self.predicted != self.labels)
-        if len(others := np.setdiff1d(wrong, suspects[:MOST_PICTURES])):
+        if len(others := np.setdiff1d(wrong, suspects[:MAX_PICTURES])):
             title = "Other confident mistakes" if len(suspects) else "Most confident mistakes"
-            yield Gallery(title, self._pictures(self._by_confidence(others)[:MOST_PICTURES]))
+            yield Gallery(title, self._pictures(self._by_confidence(others)[:MAX_PICTURES]))
 
     def heat_maps(self) -> Iterator[Block]:
         """Yield where the model looked, in right and in wrong predictions."""
@@ -117,20 +117,20 @@ class ClassPictures:
                 'the predicted class, so for a class that means "no finding" it says little.',
             )
         if len(wrong):
-            yield Gallery("Wrong", self._pictures(wrong[: MOST_PICTURES // 2], heat=True))
+            yield Gallery("Wrong", self._pictures(wrong[: MAX_PICTURES // 2], heat=True))
 
     def _by_confidence(self, rows: Array) -> Array:
         return rows[np.argsort(-self.confidence[rows], kind="stable")]
 
     def _of_each_class(self, rows: Array, *, spread: bool = False) -> list[int]:
         """Choose a few patients of each class: the first ones, or fewer spread over all."""
-        each = max(1, MOST_PICTURES // len(self.classes) // (2 if spread else 1))
+        each = max(1, MAX_PICTURES // len(self.classes) // (2 if spread else 1))
         chosen: list[int] = []
         for label in np.unique(self.labels[rows]):
             own = rows[self.labels[rows] == label]
             own = own[np.sort(np.unique(self.groups[own], return_index=True)[1])]
             chosen += own[:: max(1, len(own) // each) if spread else 1][:each].tolist()
-        return chosen[: 2 * MOST_PICTURES]
+        return chosen[: 2 * MAX_PICTURES]
 
     def _view(self, row: int) -> Array | None:
         held_out = self.held_out[row]

@@ -18,7 +18,7 @@ from noctule.elm.calibration import calibrate, fit_calibration
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import FeatureLoader, Features
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.errors import InputError, count, listing, unknown
+from noctule.foundation.errors import InputError, count, error_list, unknown
 from noctule.foundation.types import Row
 from noctule.options import FoldOptions
 from noctule.recipes.base import Sample, Training
@@ -29,9 +29,9 @@ from noctule.tasks.classification.evaluation import ClassEvaluation
 from noctule.tasks.classification.predictor import ClassPredictor
 from noctule.tasks.prediction import Prediction
 from noctule.validation.folds import Fold, patients_origin, plan_folds
-from noctule.validation.novelty import MOST_REFERENCES, fit_novelty
+from noctule.validation.novelty import MAX_REFERENCES, fit_novelty
 
-MOST_SCANS = 20_000  # the kernel of a fit grows with the square of this number
+MAX_SCANS = 20_000  # the kernel of a fit grows with the square of this number
 FEATURE_BYTES = 80_000  # of one scan's pooled features
 CALIBRATION = (
     "Scores were calibrated on patients held out within training. The predicted class is the most "
@@ -67,7 +67,7 @@ class Classification(Task):
 
     @classmethod
     def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
-        return RecipeChoice("default", {}, [])
+        return "default", {}, []
 
     @classmethod
     def metadata_of(cls, cohort: Cohort) -> Row:
@@ -78,7 +78,7 @@ class Classification(Task):
         name, dimensions = self.recipe.recipe, self.metadata["dimensions"]
         if unlabelled := [case.path for case in cohort.cases if not case.target.label]:
             heading = f"The recipe {name!r} is a classifier. These scans have no label:"
-            raise listing(heading, unlabelled[:10])
+            raise error_list(heading, unlabelled[:10])
         if dimensions == 3 and not self.recipe.takes_volumes:
             raise InputError(
                 f"The recipe {name!r} takes 2D images, and these scans are volumes. Use the "
@@ -87,15 +87,15 @@ class Classification(Task):
         pairs = zip(cohort.cases, cohort.profiles, strict=True)
         if odd := [case.path for case, profile in pairs if len(profile.shape) != dimensions]:
             kind = "2D images" if dimensions == 2 else "volumes"
-            raise listing(f"This classifier takes only {kind}. These scans are not:", odd)
+            raise error_list(f"This classifier takes only {kind}. These scans are not:", odd)
         spelling = {label: self._find_class(label) for label in cohort.classes}
         return replace(cohort, cases=[c.with_label(spelling[c.target.label]) for c in cohort.cases])
 
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
         _require_enough_patients(cohort, options.random_folds or 2)
-        if len(cohort.cases) > MOST_SCANS:
+        if len(cohort.cases) > MAX_SCANS:
             raise InputError(
-                f"There are {len(cohort.cases):,} scans, and training takes up to {MOST_SCANS:,}. "
+                f"There are {len(cohort.cases):,} scans, and training takes up to {MAX_SCANS:,}. "
                 "Use a sample."
             )
         plan = plan_folds(cohort, cohort.labels, options)
@@ -105,7 +105,7 @@ class Classification(Task):
             for label in np.setdiff1d(cohort.labels, cohort.labels[fold.train])
         ]:
             heading = "Each class must remain in training. Split another way, or add patients:"
-            raise listing(heading, dict.fromkeys(lacking))
+            raise error_list(heading, dict.fromkeys(lacking))
         return plan
 
     def with_positive(self, name: str | None) -> Self:
@@ -186,7 +186,7 @@ class Classification(Task):
     def _fit_novelty(self, training: Training, state: State) -> State:
         device = self.runtime.hardware.device
         scorer = self.recipe.scorer(unnest(state, "recipe", device), self.runtime, explain=False)
-        step = math.ceil(len(training.samples) / MOST_REFERENCES)
+        step = math.ceil(len(training.samples) / MAX_REFERENCES)
         references = stacked(training.features[::step], device)
         embeddings = torch.cat([scorer(batch).embedding.cpu() for batch in references])
         return fit_novelty(embeddings, training.groups[::step])

@@ -14,7 +14,7 @@ from noctule.foundation.types import Array
 from noctule.foundation.version import VERSION
 from noctule.scans.dicom.stacking import gather_into_slabs
 from noctule.scans.reading import locate_source, read_source
-from noctule.scans.source import Source
+from noctule.scans.scan import Source
 
 # A SEG must repeat these. Anonymisers remove them or leave invalid values; they may be empty.
 MAY_BE_EMPTY = {

@@ -26,10 +26,10 @@ from noctule.tasks.evaluation import HeldOutCase
 from noctule.tasks.segmentation.metrics import FALSE_POSITIVE_RATES, LesionResults, ScanScore
 from noctule.validation.matching import Reference
 
-MOST_SCANS = 12
-MOST_LISTED = 60
+MAX_SCANS = 12
+MAX_LISTED = 60
 TISSUE_GREY = 130  # ordinary tissue is drawn in mid-grey
-MOST_PICTURES = 18
+MAX_PICTURES = 18
 CLOSE_UP_MM = 40
 SIDE = 224
 REFERENCE, PREDICTED = (60, 230, 120), (255, 130, 40)
@@ -42,8 +42,8 @@ def galleries(
     reviewed: Sequence[Reviewed], open_marked: Callable[[Case], tuple[NormalisedImage, Reference]]
 ) -> Iterator[Gallery]:
     """Yield pictures of a dozen scans, spread over a list that runs from worst to best."""
-    chosen = np.unique(np.linspace(0, len(reviewed) - 1, MOST_SCANS).round().astype(int))
-    each_scan, found = math.ceil(MOST_PICTURES / len(chosen)), defaultdict(list)
+    chosen = np.unique(np.linspace(0, len(reviewed) - 1, MAX_SCANS).round().astype(int))
+    each_scan, found = math.ceil(MAX_PICTURES / len(chosen)), defaultdict(list)
     for scan, score in (reviewed[index] for index in chosen):
         image, reference = open_marked(scan.case)
         marks = (reference.voxels, scan.prediction.arrays["outlined"])
@@ -59,7 +59,7 @@ def galleries(
     note = "Green outlines the reference, and orange the prediction."
     for name in ("The slice with most lesion in each scan", "Hits", "Misses", "False positives"):
         if found[name]:
-            yield Gallery(name, found[name][:MOST_PICTURES], note)
+            yield Gallery(name, found[name][:MAX_PICTURES], note)
             note = ""
 
 
@@ -125,8 +125,8 @@ def scan_table(scans: Sequence[Reviewed]) -> Table:
     return Table(
         "Scans, those with most errors first",
         [*header, f"True {unit}", f"Predicted {unit}"],
-        [row(scan.case.path, score) for scan, score in scans[:MOST_LISTED]],
-        "predictions.csv has them all." if len(scans) > MOST_LISTED else "",
+        [row(scan.case.path, score) for scan, score in scans[:MAX_LISTED]],
+        "predictions.csv has them all." if len(scans) > MAX_LISTED else "",
     )
 
 

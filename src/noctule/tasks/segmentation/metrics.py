@@ -12,7 +12,7 @@ from noctule.validation.bootstrap import estimate, ratio, resample
 from noctule.validation.matching import tally
 
 FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
-MOST_THRESHOLDS = 300  # enough for a smooth FROC curve
+MAX_THRESHOLDS = 300  # enough for a smooth FROC curve
 IMAGINARY_LESIONS = 0.5  # the mean number of each kind in a resample
 
 
@@ -78,7 +78,7 @@ class LesionResults:
     def _curves(self) -> Array:
         """The lesions found and false positives, (scans, 2, thresholds), strictest first."""
         hits = np.unique(np.concatenate([scan.scores[scan.matches > 0] for scan in self.scans]))
-        thresholds = np.r_[np.inf, hits[:: -1 - len(hits) // MOST_THRESHOLDS]]
+        thresholds = np.r_[np.inf, hits[:: -1 - len(hits) // MAX_THRESHOLDS]]
         return np.array([tally(scan.matches, scan.scores, thresholds) for scan in self.scans])
 
     def froc(self, weights: Array) -> tuple[Array, Array]:

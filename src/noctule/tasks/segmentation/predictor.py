@@ -14,11 +14,11 @@ from noctule.cohort.case import Case
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.foundation.checkpoint import State, unnest
-from noctule.foundation.errors import InputError, briefly, count
+from noctule.foundation.errors import InputError, count, short_message
 from noctule.foundation.types import Array, Row
 from noctule.options import OutputOptions
 from noctule.recipes.finders.detections import Detections
-from noctule.scans.masks.writing import encode_mask
+from noctule.scans.masks.files import encode_mask
 from noctule.scans.reading import UnreadableError
 from noctule.scans.scan import Scan
 from noctule.tasks.base import Predictor
@@ -32,7 +32,7 @@ COUNT_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"
 SIZE_COLUMNS = ["voxels", "area_mm2", "voxel_mm"]
 PLACE_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm"]
 LESION_COLUMNS = [*PLACE_COLUMNS, "volume_mm3", "score", "detected", "voxels", "area_mm2"]
-MOST_WINDOWS = 100_000
+MAX_WINDOWS = 100_000
 
 
 class LesionPredictor(Predictor):
@@ -109,7 +109,7 @@ class LesionPredictor(Predictor):
                     cells["dicom_seg"] = f"predicted_masks/{case.id}.seg.dcm"
                     files[cells["dicom_seg"]] = segmentation
             except Exception as error:  # highdicom refuses odd headers with errors of many kinds
-                reason = briefly(error)
+                reason = short_message(error)
                 cells["error"] = (
                     f"its lesions are counted, but no DICOM SEG could be made ({reason})"
                 )
@@ -191,8 +191,8 @@ def _parse_box(region: str) -> list[slice]:
         raise InputError(f"--region is {region!r}. Give index ranges such as 100:140,80:120,17:18.")
     if len(box) == 2:
         box.append(slice(0, 1))
-    if np.prod([side.stop - side.start for side in box]) > MOST_WINDOWS:
+    if np.prod([side.stop - side.start for side in box]) > MAX_WINDOWS:
         raise InputError(
-            f"--region holds more than {MOST_WINDOWS:,} voxels, the limit. Choose a smaller one."
+            f"--region holds more than {MAX_WINDOWS:,} voxels, the limit. Choose a smaller one."
         )
     return box

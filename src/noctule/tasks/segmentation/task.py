@@ -14,15 +14,15 @@ from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.checksums import code_checksum
-from noctule.foundation.errors import InputError, listing
+from noctule.foundation.errors import InputError, error_list
+from noctule.foundation.files import code_checksum
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
 from noctule.recipes.base import Sample, Training
 from noctule.recipes.finders.base import FinderRecipe
-from noctule.scans.masks.reading import read_mask
-from noctule.scans.reading import UnreadableError, blaming, read_source
-from noctule.scans.scan import MOST_VOXELS_SEARCHED, Request, Scan
+from noctule.scans.masks.files import read_mask
+from noctule.scans.reading import UnreadableError, as_unreadable, read_source
+from noctule.scans.scan import MAX_VOXELS_SEARCHED, Request, Scan
 from noctule.tasks.base import RecipeChoice, Task
 from noctule.tasks.prediction import Prediction
 from noctule.tasks.segmentation.evaluation import LesionEvaluation
@@ -60,11 +60,9 @@ class Segmentation(Task):
 
     def open(self, case: Case) -> tuple[Scan, NormalisedImage]:
         """Read a case's scan and normalise it. For a model in pixels, a pixel counts as 1 mm."""
-        scan = read_source(case.source, Request(MOST_VOXELS_SEARCHED)).with_pixel_size(
-            case.pixel_mm
-        )
+        scan = read_source(case.source, Request(MAX_VOXELS_SEARCHED)).with_pixel_size(case.pixel_mm)
         spacing = (1.0,) * scan.pixels.ndim if self.metadata["in_pixels"] else scan.spacing
-        with blaming(case.source.path):
+        with as_unreadable(case.source.path):
             if spacing is None:
                 raise InputError(
                     "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
@@ -100,7 +98,7 @@ class Segmentation(Task):
         name, polarity = choices.pop() if choices else ("microbleeds", "dark")
         size = f"nearly all within {SMALL_MM:g} mm" if name == "microbleeds" else "of many sizes"
         notice = f"Chose the recipe {name!r}: the training lesions are {polarity} and {size}."
-        return RecipeChoice(name, {"polarity": polarity}, [notice])
+        return name, {"polarity": polarity}, [notice]
 
     @classmethod
     def metadata_of(cls, cohort: Cohort) -> Row:
@@ -114,12 +112,12 @@ class Segmentation(Task):
     def accept(self, cohort: Cohort) -> Cohort:
         if unmarked := [case.path for case in cohort.cases if not case.target.mask]:
             heading = f"The recipe {self.recipe.recipe!r} finds lesions. These scans have no mask:"
-            raise listing(heading, unmarked[:10])
+            raise error_list(heading, unmarked[:10])
         pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
         unsized = [case.path for case, profile in pairs if not profile.spacing]
         if unsized and not self.metadata["in_pixels"]:
             heading = "Lesions are judged in mm. Give these scans' pixel size in a column pixel_mm:"
-            raise listing(heading, unsized)
+            raise error_list(heading, unsized)
         for case, profile in pairs if self.metadata["trained_on"] else ():
             if case.split != "extra":  # slices may add to the training of a finder for volumes
                 self.require_dimensions(case, len(profile.shape))
@@ -140,7 +138,7 @@ class Segmentation(Task):
     ) -> list[Sample]:
         ((case, profile),) = cases
         settings = self.recipe.model_dump(exclude={"recipe", "elm", "search"})
-        scan = (case.split, profile.digest, profile.marks, profile.spacing, profile.affine)
+        scan = (case.split, profile.digest, profile.mask, profile.spacing, profile.affine)
         key = repr((code_checksum(), settings, self.runtime, self.metadata["in_pixels"], scan))
         if not (arrays := cache and cache.load(cache.entry(key))):
             arrays = self._prepare(case)
@@ -217,19 +215,19 @@ class Segmentation(Task):
 
 def _strata(cohort: Cohort) -> Array:
     """Return 0 for a scan without lesions, 1 for one with few, and 2 for one with many."""
-    counts = np.array([len(each.marks.spans) if each.marks else 0 for each in cohort.profiles])
+    counts = np.array([len(each.mask.spans) if each.mask else 0 for each in cohort.profiles])
     usual = np.median(counts[counts > 0]) if counts.any() else 0
     return np.asarray((counts > 0).astype(int) + (counts > usual))
 
 
 def _are_small(cohort: Cohort, rows: Array) -> bool:
-    spans = [span for row in rows if (marks := cohort.profiles[row].marks) for span in marks.spans]
+    spans = [span for row in rows if (mask := cohort.profiles[row].mask) for span in mask.spans]
     return bool(spans) and bool(np.quantile(spans, SMALL_SHARE) <= SMALL_MM)
 
 
 def _recipe_for(cohort: Cohort, rows: Array) -> tuple[str, str]:
     """Return the recipe and the polarity that suit the lesions of these rows."""
-    dark = [each for row in rows if (marks := cohort.profiles[row].marks) for each in marks.dark]
+    dark = [each for row in rows if (mask := cohort.profiles[row].mask) for each in mask.dark]
     if np.mean(dark) <= 0.5:
         return "ms-lesions", "bright"
     return "microbleeds" if _are_small(cohort, rows) else "ms-lesions", "dark"

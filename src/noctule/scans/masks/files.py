@@ -1,5 +1,6 @@
-"""Read a mask of any format and align it with its scan."""
+"""Reading a mask onto its scan's grid, and writing one on that grid."""
 
+import gzip
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,17 +9,20 @@ import numpy as np
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.scans.dicom.stacking import gather_into_slabs, nearest_acquired
+from noctule.scans.drawing import encode_picture
 from noctule.scans.formats import detect_format
 from noctule.scans.masks.placing import align_mask
 from noctule.scans.masks.values import find_marked
 from noctule.scans.orientation import doubt_about_sides
 from noctule.scans.readers.pictures import border_of
-from noctule.scans.reading import blaming, decode, locate_source
-from noctule.scans.scan import Request, Scan
-from noctule.scans.source import Source, split_name
+from noctule.scans.reading import as_unreadable, decode, locate_source
+from noctule.scans.scan import Form, Request, Scan, Source, split_name
 
 MAX_BORDER_FRACTION = 0.75  # a mask with more of its border marked was saved inverted
 VOLUME_TOLERANCE = 0.02  # relative; allows for rounding when voxel volumes are compared
+
+VOLUME_FORMATS = ("NIfTI", "Analyze", "MGH", "NRRD", "MetaImage")
+SCANNER_SPACE = 1  # the NIfTI code for scanner coordinates
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +45,7 @@ def read_mask(path: Path, image: Scan) -> Mask:
 
     `file#name` selects a named segment of a DICOM SEG, an RTSTRUCT or a 3D Slicer segmentation.
     """
-    with blaming(path):
+    with as_unreadable(path):
         mask = _read_mask_file(path, image)
         inside, labels = find_marked(mask.pixels)
         if image.acquired is None:
@@ -88,3 +92,28 @@ def _read_mask_file(path: Path, image: Scan) -> Scan:
     if found == "NRRD":
         return decode(Source(file), request)
     return decode(locate_source(Source(path)), Request(mask=True))
+
+
+def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
+    """Return a suffix and file content: PNG for a picture, else NIfTI with the scan's forms."""
+    if mask.ndim == 2 and (image.tags["format"] not in VOLUME_FORMATS):
+        return ".png", encode_picture(255 * mask.astype(np.uint8), "PNG")
+    import nibabel
+    from nibabel.spatialimages import HeaderDataError
+
+    file = nibabel.Nifti1Image(mask.astype(np.uint8), None)
+    sizes = image.voxel_mm[: mask.ndim]
+    if not np.isnan(sizes).any():
+        file.header.set_xyzt_units("mm")
+        file.header.set_zooms(sizes)
+    forms = image.forms
+    if not forms and image.affine is not None:
+        forms = dict.fromkeys(("sform", "qform"), Form(image.affine, SCANNER_SPACE))
+    if sform := forms.get("sform"):
+        file.header.set_sform(sform.affine, sform.code)
+    if qform := forms.get("qform"):
+        try:
+            file.header.set_qform(qform.affine, qform.code, strip_shears=False)
+        except HeaderDataError:  # a qform cannot represent the shear from gantry tilt
+            file.header["qform_code"] = 0
+    return ".nii.gz", gzip.compress(file.to_bytes(), compresslevel=1, mtime=0)
