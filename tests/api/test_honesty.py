@@ -11,14 +11,18 @@ from support import (
     save,
     texture,
     write_sheet,
+    write_squares,
 )
 
 import noctule
+from noctule.cohort.case import Target
 from noctule.cohort.phantoms import write_lesions
 from noctule.features import store
 from noctule.foundation import workers
 from noctule.options import FoldOptions, Layout
 from noctule.recipes.catalogue import load_recipe
+from noctule.tasks.classification.predictor import ClassPredictor
+from noctule.tasks.segmentation.predictor import LesionPredictor
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
 
@@ -96,6 +100,30 @@ def test_held_out_masks_reach_no_detection(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(kind, "detect", watched)
     assert first_half("true", None) == first_half("changed", "5-mask.nii.gz") != []
     assert given == {"points", "features"}
+
+
+@pytest.mark.parametrize("recipe", ["probe", "microbleeds"])
+def test_every_command_predicts_on_one_path_that_has_no_target(recipe, tmp_path, monkeypatch):
+    write = write_squares if recipe in BRIEF else write_lesions
+    data, other = write(tmp_path / "a", 6), write(tmp_path / "b", 2, seed=1)
+    kind, given = ClassPredictor if recipe in BRIEF else LesionPredictor, []
+    predict = kind.predict
+
+    def watched(self, cases, features):
+        given.extend(cases)
+        assert not any({"label", "matches", "reference"} & {*each} for each in features or ())
+        return predict(self, cases, features)
+
+    monkeypatch.setattr(kind, "predict", watched)
+    settings = (BRIEF | BRIEF_FINDERS)[recipe]
+    run = noctule.train(data, tmp_path / "run", recipe=recipe, set=settings, folds=2)
+    scored = noctule.evaluate(run, other, tmp_path / "scored", same_patients=False).predictions
+    new = noctule.predict(run, other, tmp_path / "new").predictions
+    assert len(given) == len(run.predictions) + 2 * len(new)
+    assert {case.target for case in given} == {Target()}
+    for one, same in zip(scored, new, strict=True):
+        shared = one.keys() & same.keys()
+        assert {c: one[c] for c in shared} == pytest.approx({c: same[c] for c in shared}, abs=1e-3)
 
 
 def test_one_seed_gives_one_result_whatever_the_workers_and_memory(

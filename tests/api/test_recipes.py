@@ -5,11 +5,13 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from support import BRIEF, QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_squares
 
 import noctule
 from noctule import InputError
 from noctule.networks import training
+from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Weights
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
 from noctule.recipes.classifiers import finetune
@@ -41,6 +43,16 @@ def test_every_recipe_loads_and_survives_its_own_file(name, tmp_path):
     recipe = load_recipe(name)
     (tmp_path / "recipe.toml").write_text(recipe.toml(), "utf-16")
     assert load_recipe(tmp_path / "recipe.toml") == recipe
+
+
+def test_a_default_in_a_class_is_that_of_the_recipes_files():
+    view = load_recipe("default").view
+    assert view.model_dump() == type(view)().model_dump()
+
+
+def test_a_backbone_without_inner_layers_is_refused():
+    with pytest.raises(InputError, match="does not give its inner layers"):
+        Backbone("alexnet", None, 64).maps(torch.zeros(1, 3, 64, 64), [0])
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -79,10 +91,7 @@ def test_trains_predicts_and_exports(name, squares, tmp_path):
 
 @pytest.mark.parametrize("backbone", ["alexnet", "resnet50", "mobilenetv2_100", "vgg11", TINY_VIT])
 def test_other_kinds_of_backbone_take_the_head(backbone):
-    import torch
-
     from noctule.foundation.hardware import choose_hardware
-    from noctule.networks.backbone import Backbone
     from noctule.networks.training import HeadedNetwork
 
     body = Backbone(backbone, None, 96)

@@ -69,7 +69,7 @@ def test_evaluate_leaves_out_the_same_copies_with_a_model_that_holds_no_picture(
     run = noctule.train(augmented / "old", tmp_path / "run", set=QUICK, folds=2)
     result = noctule.evaluate(run, augmented / "new", tmp_path / "out")
     assert sorted(stems(result.metrics["left_out"])) == list(range(len(CHANGES)))
-    seen = {name: a for name, a in noctule.load(run).learnt.state.items() if "seen/" in name}
+    seen = {name: a for name, a in noctule.load(run).state.items() if "seen/" in name}
     assert sum(array.nbytes for array in seen.values()) / 40 < 5000
     assert set(seen["seen/bends"].unique().tolist()) == {-1, 0, 1}
 

@@ -169,3 +169,9 @@ def test_an_assumed_encoding_is_named_and_can_be_given(folder, encoding):
             noctule.check(folder, encoding=wrong)
     read(folder, text)
     assert "Unicode" not in " ".join(noctule.check(folder).problems)
+
+
+def test_two_columns_of_pixel_sizes_name_no_option_that_does_not_exist(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label,pixel size,pixel spacing\na.png,x,1,2\n")
+    with pytest.raises(InputError, match=r"Rename one\.$"):
+        load_cohort(tmp_path, Layout())

@@ -8,6 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics import pairwise
 
+from noctule.elm.calibration import fit_gain
 from noctule.elm.hidden_layer import LayerFitness, hidden_outputs, random_layer
 from noctule.elm.kernels import KERNELS, Kernel
 from noctule.elm.preprocessing import Targets
@@ -131,3 +132,21 @@ def test_bfloat16_ranks_candidates_as_float64_does():
     quick = fitness_of(features.float(), single, 1.0, torch.bfloat16)(layers)
     assert spearmanr(exact, quick).statistic > 0.99
     np.testing.assert_allclose(quick, exact, rtol=2e-3)
+
+
+def test_the_gain_is_that_of_a_fine_grid_search():
+    random = torch.Generator().manual_seed(0)
+    labels, weights = torch.arange(90) % 3, torch.rand(90, generator=random)
+    targets = Targets(labels, weights, torch.arange(90), 3)
+    scores = targets.values + 0.4 * torch.randn(90, 3, generator=random)
+    gains = torch.linspace(0.5, 32, 4000)
+    losses = torch.stack(
+        [
+            torch.nn.functional.cross_entropy(
+                gain * scores, labels, reduction="none", label_smoothing=1 / 92
+            )
+            for gain in gains
+        ]
+    ) @ (weights / weights.sum())
+    expected = (float(gains[losses.argmin()]), float(losses.min()))
+    assert fit_gain(scores, targets) == pytest.approx(expected, rel=0.005)

@@ -10,6 +10,7 @@ from support import save, save_nifti, texture
 
 from noctule import InputError, read_scan
 from noctule.scans.finding import find_scans
+from noctule.scans.formats import pair_of
 
 VALUES = texture(0, (20, 24, 16)).astype(np.int16)
 PAGES = np.moveaxis(VALUES, 2, 0).astype(np.uint8)
@@ -134,3 +135,13 @@ def test_only_unassociated_alpha_darkens_a_tiff(tmp_path, colours, extra):
 @pytest.mark.parametrize("name", ["a.pgm", "a.jp2"])
 def test_rarer_pictures(tmp_path, name):
     np.testing.assert_array_equal(read_scan(save(tmp_path / name, PAGES[0])).pixels, PAGES[0])
+
+
+@pytest.mark.parametrize(
+    "names", [("a.hdr", "a.img"), ("A.HDR", "A.IMG"), ("b.hdr.gz", "b.img.gz")]
+)
+def test_both_files_of_a_pair_count_as_inputs(names, tmp_path):
+    files = [tmp_path / name for name in names]
+    for file in files:
+        file.touch()
+    assert {*pair_of(files[0])} >= {*files} <= {*pair_of(files[1])}
