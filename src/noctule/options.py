@@ -30,7 +30,7 @@ Changes = Mapping[str, Any] | Iterable[str]
 """Settings by dotted key, as `{"view.size": 280}` or `["view.size=280"]`."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Help:
     """How a field appears on the command line.
 
@@ -58,14 +58,14 @@ Overwrite = Annotated[bool, Help("Replace earlier results of the same names.")]
 Scheduler = Annotated[str | None, Help("Spread the work over this Dask cluster.", "ADDRESS")]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Command:
     """`progress` is called with the name of a stage, the amount done and the total."""
 
     progress: Progress = silent
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class SheetOptions:
     """How to read a sheet that does not use the usual headings."""
 
@@ -76,7 +76,7 @@ class SheetOptions:
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Layout(SheetOptions):
     """How to read labelled data that does not use the usual headings."""
 
@@ -94,7 +94,7 @@ class Layout(SheetOptions):
         return getattr(self, f"{role}_column", None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class FoldOptions:
     """How patients are split into folds."""
 
@@ -110,7 +110,7 @@ class FoldOptions:
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"--{name} is {value!r}. Give a whole number of {least} or more.")
-            object.__setattr__(self, name, int(value))  # NumPy's integers would give other seeds
+            setattr(self, name, int(value))  # NumPy's integers would give other seeds
         if self.repeats > MAX_REPEATS:
             raise InputError(f"--repeats is {self.repeats}. Give at most {MAX_REPEATS}.")
         if self.split_by and self.folds != DEFAULT_FOLDS:
@@ -122,7 +122,7 @@ class FoldOptions:
         return None if self.split_by else self.folds
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class RunOptions(Command):
     """The options of every command that runs a model."""
 
@@ -131,7 +131,7 @@ class RunOptions(Command):
     overwrite: Overwrite = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FitOptions(FoldOptions, RunOptions, Layout):
     """The options that `train` and `compare` share."""
 
@@ -146,7 +146,7 @@ class FitOptions(FoldOptions, RunOptions, Layout):
     scheduler: Scheduler = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class OutputOptions:
     """The options that change a prediction. Each task takes some of them."""
 
@@ -165,7 +165,7 @@ class OutputOptions:
     ] = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class DemoOptions(Command):
     """Train on synthetic scans, to see what you get."""
 
@@ -174,14 +174,14 @@ class DemoOptions(Command):
     overwrite: Overwrite = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class CheckOptions(Command, Layout):
     """Audit a data set: counts, unreadable files, copies and shortcuts."""
 
     data: Data
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class TrainOptions(FitOptions):
     """Cross-validate by patient, fit a final model and write a report."""
 
@@ -191,7 +191,7 @@ class TrainOptions(FitOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class CompareOptions(FitOptions):
     """Run several recipes on the same folds, and test their differences."""
 
@@ -204,7 +204,7 @@ class CompareOptions(FitOptions):
     ] = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class PredictOptions(OutputOptions, RunOptions, SheetOptions):
     """Apply a model to new scans."""
 
@@ -218,7 +218,7 @@ class PredictOptions(OutputOptions, RunOptions, SheetOptions):
     scheduler: Scheduler = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class EvaluateOptions(RunOptions, Layout):
     """Score a model on another cohort."""
 
@@ -231,7 +231,7 @@ class EvaluateOptions(RunOptions, Layout):
     ] = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ReportOptions(Command):
     """Draw report.html again from a run's folder. The scans are not needed."""
 
@@ -240,7 +240,7 @@ class ReportOptions(Command):
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ExportOptions:
     """Write an image classifier as one ONNX file."""
 

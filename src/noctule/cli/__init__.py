@@ -12,8 +12,7 @@ from dataclasses import MISSING, Field
 from typing import Any, NoReturn, get_args
 
 from noctule.cli.commands import COMMANDS
-from noctule.foundation.errors import InputError
-from noctule.foundation.files import printable
+from noctule.foundation.errors import InputError, printable
 from noctule.foundation.version import VERSION
 from noctule.options import Help, documented
 
@@ -22,19 +21,19 @@ INTERRUPTED = 130
 
 
 def run() -> NoReturn:
-    """Run the command as a whole process."""
-    # torch and timm create a million objects that last. Garbage collection among them, while they
-    # load and again at exit, would take a third of a short command's time.
+    """Run the command as a whole process.
+
+    torch and timm create a million objects that last. Collecting garbage among them while they
+    load, and freeing them one by one at exit, would take a third of a short command's time.
+    """
     gc.set_threshold(20_000)
-    status = main()
-    gc.freeze()
-    sys.exit(status)
+    gc.disable()  # until the command's modules are loaded
+    os._exit(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 if done, 1 if some inputs failed, 2 for bad input or usage."""
+    """Run a command. Return 0 if done, 1 if some inputs failed, and 2 for bad input or usage."""
     options = vars(build_parser().parse_args(argv))
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a console may lack a label's letters
     try:
@@ -42,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Libraries warn of every quirk of a file. We report those that matter ourselves.
             warnings.filterwarnings("ignore", module=r"pydicom|PIL|nibabel|torch|distributed")
             status = COMMANDS[options.pop("command")][1](**options)
+        print(end="", flush=True)
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
@@ -49,7 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # as in `noctule check --json | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
         advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix that"

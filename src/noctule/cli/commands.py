@@ -3,6 +3,7 @@
 Imports are inside the functions, so that a command loads only what it needs.
 """
 
+import gc
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -10,39 +11,46 @@ from typing import Annotated, Any
 
 import noctule
 from noctule import options
-from noctule.foundation.errors import count
-from noctule.foundation.files import printable
+from noctule.foundation.errors import count, printable
 from noctule.options import Help
 
 SOME_FAILED = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class JsonCheckOptions(options.CheckOptions):
     __doc__ = options.CheckOptions.__doc__
 
     json: Annotated[bool, Help("Print every finding as JSON.")] = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class RecipesOptions:
     """List the recipes, or print the settings of one."""
 
     name: Annotated[str | None, Help("The recipe to print.", "NAME", positional=True)] = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class CacheOptions:
     """Show the feature cache, or empty it."""
 
     clear: Annotated[bool, Help("Remove every entry.")] = False
 
 
+def _load(name: str) -> Any:
+    function = getattr(noctule, name)
+    if not gc.isenabled():  # see `noctule.cli.run`
+        gc.freeze()
+        gc.enable()
+    return function
+
+
 def _call(name: str, given: dict[str, Any]) -> Any:
     from noctule.cli.display import progress_bars
 
     with progress_bars() as progress:
-        return getattr(noctule, name)(progress=progress, **given)
+        return _load(name)(progress=progress, **given)
 
 
 def _validate(name: str, **given: Any) -> int:
@@ -89,7 +97,7 @@ def _report(**given: Any) -> int:
 
 
 def _export(**given: Any) -> int:
-    print(printable(f"Wrote {noctule.export(**given)}"))
+    print(printable(f"Wrote {_load('export')(**given)}"))
     return 0
 
 

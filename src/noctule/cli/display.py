@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from noctule.foundation.files import printable
+from noctule.foundation.errors import printable
 from noctule.foundation.progress import Progress
 from noctule.reporting.blocks import Page, Table
 

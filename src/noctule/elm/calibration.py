@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
@@ -70,6 +69,8 @@ def _fit_softmax(
 
     `penalty` applies to the squared offsets. If it is None, the offsets stay at zero.
     """
+    from scipy.optimize import minimize  # slow to import, and prediction does not need it
+
     fit_offsets, strength = penalty is not None, penalty or 0.0
 
     def loss(values: Array) -> tuple[float, Array]:

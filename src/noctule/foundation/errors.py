@@ -1,5 +1,6 @@
 """The error that is shown to users, and helpers for wording its messages."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -38,3 +39,8 @@ def join_words(items: Sequence[str], most: int | None = None) -> str:
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, such as '1 image' or '2 images'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Replace the control characters that a terminal would act on with question marks."""
+    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)

@@ -37,11 +37,6 @@ def remove_abandoned(folder: Path) -> None:
                 partial.unlink()
 
 
-def printable(text: str) -> str:
-    """Replace the control characters that a terminal would act on with question marks."""
-    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
-
-
 def csv_line(cells: Iterable[object]) -> str:
     """Return one line of CSV, escaping any text that a spreadsheet would run as a formula."""
     line = io.StringIO()

@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from noctule.foundation.files import printable
+from noctule.foundation.errors import printable
 from noctule.reporting.blocks import Chart
 
 COLOURS = ("#0b6fa4", "#d4620b", "#0a8f6a", "#b0508f", "#8a6d00", "#4d9fd1", "#5b4bb0", "#444444")
