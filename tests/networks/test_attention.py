@@ -3,8 +3,13 @@ from sklearn.linear_model import LogisticRegression
 
 from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import choose_hardware
-from noctule.networks.attention import apply_attention, train_attention
-from noctule.networks.tokens import Tokens, pack_tokens, unpack_tokens
+from noctule.networks.attention import (
+    Tokens,
+    apply_attention,
+    pack_tokens,
+    train_attention,
+    unpack_tokens,
+)
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.classifiers.probe import logistic_regression
 

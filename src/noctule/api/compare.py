@@ -98,8 +98,6 @@ def _entries(names: Sequence[str], changes: Changes, controls: bool) -> Iterator
 
 
 def _numbered(options: CompareOptions, place: int, places: int) -> CompareOptions:
-    """Make the progress say which recipe it belongs to."""
-
     def progress(stage: str, done: float, total: float) -> None:
         options.progress(f"{place}/{places} {stage}", done, total)
 

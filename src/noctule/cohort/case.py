@@ -60,11 +60,9 @@ class Case:
 
     @property
     def posix_path(self) -> str:
-        """Return `path` with forward slashes."""
         return self.path.replace("\\", "/")
 
     def with_label(self, label: str) -> "Case":
-        """Return a copy of this case with the given label."""
         return replace(self, target=replace(self.target, label=label))
 
 

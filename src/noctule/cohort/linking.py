@@ -24,7 +24,6 @@ class DisjointSets:
         return row
 
     def join(self, one: int, other: int) -> None:
-        """Merge the sets of two rows."""
         low, high = sorted((self.root(one), self.root(other)))
         self.parent[high] = low
 
@@ -33,7 +32,6 @@ class DisjointSets:
         return DisjointSets(len(self.parent), [*enumerate(self.parent), *links])
 
     def count(self) -> int:
-        """Return the number of sets."""
         return sum(row == parent for row, parent in enumerate(self.parent))
 
     def numbers(self) -> Array:

@@ -33,7 +33,6 @@ def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
 
 
 def conflicting_copies(cohort: Cohort) -> list[Sequence[int]]:
-    """Return the sets of copies whose labels differ."""
     return [
         rows for rows in cohort.copies if len({cohort.cases[row].target.label for row in rows}) > 1
     ]

@@ -1,17 +1,20 @@
 """Read a label sheet: find its header and columns, and turn its rows into cases."""
 
 import math
+import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key
-from noctule.cohort.locating import locate
 from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table
 from noctule.foundation.errors import InputError, error_list, unknown
 from noctule.options import Layout
+from noctule.scans.finding import is_hidden
 from noctule.scans.scan import Source, split_name
 
 HEADER_SEARCH_ROWS = 50  # titles and notes may come before the header
@@ -244,3 +247,52 @@ def _millimetres(cell: str) -> float | None:
     except ValueError:
         return None
     return size if 0 < size < math.inf else None
+
+
+def locate(written: Sequence[str], folder: Path) -> list[Path]:
+    """Return the file for each path in a sheet, or the path itself if no single file matches.
+
+    Letter case and Unicode form may differ. If none of the paths exists, they may also omit the
+    extension or the leading folders, or be absolute paths from another computer. A path that is
+    not found here is reported when its case is read.
+    """
+    texts = [text.replace("\\", "/").strip("\"'") for text in written]
+    paths = [folder / os.path.expanduser(text) for text in texts]  # noqa: PTH111 - never raises
+    missing = [index for index, path in enumerate(paths) if not os.path.lexists(path)]
+    if not missing:
+        return paths
+    by_path, by_ending = _index(folder)
+    for index in missing:
+        parts = _parts(texts[index])
+        matches = by_path[parts]
+        if not matches and len(missing) == len(paths):
+            absolute = re.match(r"/|[A-Za-z]:/", texts[index])
+            shortened = (by_path[parts[start:]] for start in range(len(parts)))
+            matches = next(filter(None, shortened), []) if absolute else by_ending[parts]
+        if len(matches) == 1:
+            paths[index] = matches[0]
+    return paths
+
+
+Index = defaultdict[tuple[str, ...], list[Path]]
+
+
+def _index(folder: Path) -> tuple[Index, Index]:
+    """Index everything under `folder` by its full relative path and by each end of that path."""
+    by_path: Index = defaultdict(list)
+    by_ending: Index = defaultdict(list)
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        above = _parts(Path(parent).relative_to(folder).as_posix())
+        for name in (*folders, *files):
+            path, (key,) = Path(parent, name), _parts(name)
+            by_path[*above, key].append(path)
+            for ending in {key, re.sub(r"\.[a-z]+(\.gz)?$", "", key)}:
+                for start in range(len(above) + 1):
+                    by_ending[*above[start:], ending].append(path)
+    return by_path, by_ending
+
+
+def _parts(text: str) -> tuple[str, ...]:
+    parts = unicodedata.normalize("NFC", text).casefold().split("/")
+    return tuple(part for part in parts if part not in ("", "."))

@@ -67,7 +67,6 @@ class Targets:
         return [order[sizes == size].view(-1, size) for size in counts.unique().tolist()]
 
     def take(self, rows: Tensor) -> "Targets":
-        """Return the targets of these rows."""
         return replace(
             self, labels=self.labels[rows], weights=self.weights[rows], groups=self.groups[rows]
         )

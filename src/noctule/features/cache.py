@@ -21,7 +21,6 @@ SIZE_VARIABLE = "NOCTULE_CACHE_GB"
 
 
 def cache_folder() -> Path:
-    """Return the folder in which features are cached."""
     folder = os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("noctule")
     return Path(folder).absolute()
 

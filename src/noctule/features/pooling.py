@@ -12,9 +12,9 @@ from torch.nn.functional import adaptive_avg_pool2d
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
+from noctule.networks.attention import pack_tokens
 from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Weights
-from noctule.networks.tokens import pack_tokens
 
 Layers = tuple[Annotated[int, Field(ge=0)], ...]
 

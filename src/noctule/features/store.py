@@ -41,7 +41,6 @@ class FeatureStore:
         return _OnDisk(self, places)
 
     def read(self, offset: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        """Read an array that `keep` wrote."""
         array = torch.empty(shape, dtype=dtype)
         with self.lock:
             self.file.seek(offset)

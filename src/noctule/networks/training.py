@@ -69,8 +69,6 @@ class HeadedNetwork(nn.Module):
 
 
 class ScheduleSettings(Settings):
-    """The training schedule of a network."""
-
     epochs: int = Field(ge=1)
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)

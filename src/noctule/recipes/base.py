@@ -80,7 +80,6 @@ class Training:
 
     @property
     def features(self) -> list[Features]:
-        """The features of each sample."""
         return [sample.features for sample in self.samples]
 
     def take(self, rows: Tensor) -> Self:

@@ -76,8 +76,6 @@ class Metric:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Pictures in a grid."""
-
     title: str
     pictures: Sequence[Picture]
     note: str = ""

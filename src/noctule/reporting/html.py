@@ -10,7 +10,6 @@ from noctule.reporting.blocks import Chart, Page, Table
 
 
 def render_page(page: Page) -> str:
-    """Return the whole document."""
     return _templates().get_template("page.html").render(page=page)
 
 

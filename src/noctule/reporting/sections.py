@@ -29,7 +29,6 @@ MAX_CURVES = 6
 
 
 def audit_page(audit: Metrics) -> Page:
-    """Return the page that `noctule check` prints."""
     doubts = audit_doubts(audit)
     headline = (
         f"Found {count(len(doubts), 'thing')} to look at." if doubts else "No problems found."

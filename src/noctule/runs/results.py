@@ -40,7 +40,6 @@ class Run:
 
     @property
     def report(self) -> Path:
-        """The HTML report."""
         return self.folder / REPORT_FILE
 
     def summary(self) -> Page:

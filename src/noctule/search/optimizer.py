@@ -93,7 +93,6 @@ class Optimizer(ABC):
         return self.random.random(shape, self.dtype)
 
     def normal(self, *shape: int) -> Array:
-        """Draw standard normal values."""
         return self.random.standard_normal(shape, self.dtype)
 
     def members(self, *shape: int) -> Array:

@@ -18,7 +18,6 @@ NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__) if modul
 
 
 def task_type(name: str) -> "type[Task]":
-    """Return the task of this name."""
     task: type[Task] = _module(name, "task").TASK
     return task
 

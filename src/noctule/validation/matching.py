@@ -26,7 +26,6 @@ class Reference:
 
     @property
     def count(self) -> int:
-        """The number of lesions."""
         return int(self.numbers.max(initial=0))
 
     def contains(self, points: Array) -> Array:

@@ -29,7 +29,6 @@ class ClassTraining(Training):
 
     @cached_property
     def labels(self) -> Tensor:
-        """The label of each sample."""
         return torch.tensor([int(each.targets["label"]) for each in self.samples], dtype=torch.long)
 
     def elm_targets(self) -> Targets:

@@ -13,9 +13,14 @@ from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import POOLINGS, PoolingSettings, pooled_layers
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.workers import child_seed
-from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
+from noctule.networks.attention import (
+    AttentionSettings,
+    Tokens,
+    apply_attention,
+    train_attention,
+    unpack_tokens,
+)
 from noctule.networks.runtime import Runtime
-from noctule.networks.tokens import Tokens, unpack_tokens
 from noctule.recipes.classifiers.base import (
     ClassifierRecipe,
     ClassTraining,
@@ -36,8 +41,6 @@ LEGEND = (
 
 
 class Default(ClassifierRecipe):
-    """The settings are explained in default.toml."""
-
     backbones: tuple[PoolingSettings, ...] = Field(min_length=1)
     attention: AttentionSettings
     search: SearchSettings

@@ -107,7 +107,6 @@ class TransferRecipe(EndToEndRecipe, ABC):
         return network.restored(state, runtime.hardware)
 
     def restore(self, state: State, classes: int, runtime: Runtime) -> HeadedNetwork:
-        """Rebuild the network from a saved state."""
         return self._network(None, classes).restored(state, runtime.hardware)
 
     def _network(self, weights: Path | None, classes: int) -> HeadedNetwork:

@@ -10,8 +10,8 @@ from noctule.elm.preprocessing import Targets, fit_scaling, standardise
 from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import final_layer
 from noctule.foundation.checkpoint import State
+from noctule.networks.attention import unpack_tokens
 from noctule.networks.runtime import Runtime
-from noctule.networks.tokens import unpack_tokens
 from noctule.recipes.classifiers.base import (
     ClassifierRecipe,
     ClassTraining,
@@ -24,8 +24,6 @@ INNER_FOLDS = 4  # for choosing the penalty
 
 
 class Probe(ClassifierRecipe):
-    """The settings are explained in probe.toml."""
-
     backbone: str
     strengths: tuple[PositiveFloat, ...] = Field(min_length=1)
 

@@ -34,8 +34,6 @@ MAX_RINGING = 0.12  # the bright rim that MR reconstruction leaves at a sharp ed
 
 
 class Microbleeds(FinderRecipe):
-    """The settings are explained in microbleeds.toml."""
-
     candidates: int = Field(ge=20)
     lesion_weight: float = Field(gt=0)
     implants: int = Field(ge=0)

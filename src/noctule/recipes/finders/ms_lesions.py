@@ -33,8 +33,6 @@ SMALLEST_LOAD_MM3 = 1000  # so that nearly clear scans do not dominate the fit
 
 
 class MsLesions(FinderRecipe):
-    """The settings are explained in ms-lesions.toml."""
-
     least_contrast: float
     most_candidates: int = Field(ge=100)
     rows: int = Field(ge=100)

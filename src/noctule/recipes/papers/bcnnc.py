@@ -28,8 +28,6 @@ SEARCH_SHARE = 0.8  # of the time of a fit, for the progress bar
 
 
 class Bcnnc(EndToEndRecipe):
-    """The settings are explained in bcnnc.toml."""
-
     network: Literal["lenet5", "vgg16", "resnet18"]
     trial_epochs: int = Field(ge=1)
     validation_share: float = Field(gt=0, le=0.5)

@@ -37,8 +37,6 @@ REGION = "Region of interest"
 
 
 class MsSflaKelm(ClassifierRecipe):
-    """The settings are explained in ms-sfla-kelm.toml."""
-
     descriptors: tuple[Literal["moments", "sfta", "glcm", "lbp", "hog"], ...] = Field(min_length=1)
     retinex_radii: tuple[PositiveFloat, ...] = Field(min_length=1)
     clusters: int = Field(ge=2, le=16)

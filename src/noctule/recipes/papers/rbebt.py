@@ -17,8 +17,6 @@ from noctule.search.searcher import SearchSettings, search_note
 
 
 class Rbebt(TransferRecipe):
-    """The settings are explained in rbebt.toml."""
-
     head_width: int = Field(ge=2)
     classifier: Literal["elm", "network"]
     elm: ELMSettings

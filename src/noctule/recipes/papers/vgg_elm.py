@@ -33,8 +33,6 @@ BRIGHTEST = 2.0  # this multiple of the tissue's brightness is shown as white
 
 
 class VggElm(FinderRecipe):
-    """The settings are explained in vgg-elm-gba.toml."""
-
     layer: Literal["fc6", "fc7", "fc8"]
     window: int = Field(ge=3)
     window_mm: float = Field(gt=0)

@@ -40,7 +40,6 @@ def open_dataset(path: Path, **options: Any) -> Dataset:
 
 
 def frame_count(dataset: Dataset) -> int:
-    """Return the number of frames in the file."""
     return int(dataset.get("NumberOfFrames") or 1)
 
 

@@ -9,7 +9,6 @@ JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 
 
 def register() -> None:
-    """Register `decode_frame` with pydicom."""
     for syntax in (*SYNTAXES, *JPEG_LS):
         get_decoder(syntax).add_plugin("noctule", (__name__, "decode_frame"))
 

@@ -10,8 +10,6 @@ THREE_PLACES = "{:.3f}"
 
 
 class ClassReport(TaskReport):
-    """The report of a classifier."""
-
     METRICS: ClassVar = {
         "balanced_accuracy": Metric("Balanced accuracy"),
         "accuracy": Metric("Accuracy"),

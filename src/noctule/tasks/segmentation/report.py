@@ -13,8 +13,6 @@ FEW_CANDIDATES = 0.8  # a candidate stage that keeps fewer of the lesions does n
 
 
 class LesionReport(TaskReport):
-    """The report of a lesion finder."""
-
     METRICS: ClassVar = {
         "sensitivity": Metric("Lesion sensitivity"),
         "precision": Metric("Lesion precision"),
