@@ -47,11 +47,11 @@ def test_a_stored_run_gets_a_report_and_never_loses_its_own(stored, tmp_path):
     metrics = json.loads((folder / "metrics.json").read_bytes())
     part = metrics.get("external") or metrics.get("recipes", [metrics])[0]["cross_validation"]
     score = f"{part['f1']['value']:.2f}" if "f1" in part else f"{part['accuracy']['value']:.1%}"
-    html = noctule.report(folder).report.read_text("utf-8")
+    html = noctule.report(folder).read_text("utf-8")
     assert score in html
     assert "lacks its curves and pictures" in html
     (folder / "report.html").write_text("with pictures")
-    assert noctule.report(folder).report.read_text() == "with pictures"
+    assert noctule.report(folder).read_text() == "with pictures"
 
 
 def test_every_format_has_stored_models():

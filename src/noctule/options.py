@@ -262,7 +262,7 @@ def command(
     def decorate(function: Callable[[Options], Result]) -> Callable[Keywords, Result]:
         @wraps(function)
         def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
-            return function(options(*arguments, **keywords))
+            return function(with_tuples(options(*arguments, **keywords)))
 
         described = "".join(f"\n    {f.name}: {about.text}" for f, about in documented(options))
         call.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{described}"
@@ -272,6 +272,16 @@ def command(
         return call
 
     return decorate
+
+
+def with_tuples(options: Options) -> Options:
+    """Make a tuple of each option that takes several values, also where only one is given."""
+    for option, about in documented(type(options)):
+        value = getattr(options, option.name)
+        if about.many and not isinstance(value, Mapping):
+            is_one = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
+            setattr(options, option.name, (value,) if is_one else tuple(value))
+    return options
 
 
 def documented(options: Any) -> list[tuple["Field[Any]", Help]]:
@@ -295,7 +305,7 @@ def command_line(name: str, options: object) -> str:
             continue
         if isinstance(value, Mapping):
             value = [f"{key}={json.dumps(each)}" for key, each in value.items()]
-        for each in value if isinstance(value, list | tuple) else [value]:
+        for each in value if about.many else [value]:
             text = os.fspath(each) if isinstance(each, os.PathLike) else str(each)
             if about.positional:
                 arguments.append(text if isinstance(each, str | os.PathLike) else about.value)

@@ -280,3 +280,11 @@ def test_a_scheduler_that_does_not_answer(squares, tmp_path, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             noctule.train(squares, tmp_path, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_run_finishes_although_nobody_reads_its_output(run, squares, tmp_path):
+    process = start("noctule", *training(squares, tmp_path))
+    process.stdout.close()
+    process.stderr.close()
+    process.wait()
+    assert same_predictions(tmp_path, run)

@@ -1,6 +1,7 @@
 """`report` draws a run's report from its folder alone."""
 
 import json
+import os
 import shutil
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ import matplotlib
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support import BRIEF, BRIEF_FINDERS, write_squares
+from support import BRIEF, BRIEF_FINDERS, command, write_squares
 
 import noctule
 from noctule import InputError
@@ -44,12 +45,12 @@ def test_a_moved_run_gives_the_same_report_without_its_scans(kind, run, tmp_path
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("metrics.json", lambda text: text[:500], r"metrics\.json is not from a Noctule run"),
-        ("metrics.json", lambda text: "[]", r"metrics\.json is not from a Noctule run"),
-        ("metrics.json", lambda text: text.replace('"audit"', '"a"'), r"metrics\.json is not"),
+        ("metrics.json", lambda text: text[:500], r"metrics\.json is damaged"),
+        ("metrics.json", lambda text: "[]", "not as Noctule wrote it"),
+        ("metrics.json", lambda text: text.replace('"audit"', '"a"'), "not as Noctule wrote it"),
         ("metrics.json", lambda text: text.replace('"classification"', '"os"'), "no task 'os'"),
         ("metrics.json", lambda t: json.dumps(json.loads(t) | {"format_version": 99}), "upgrade"),
-        ("figures.json", lambda text: text[:500], r"figures\.json is not from a Noctule run"),
+        ("figures.json", lambda text: text[:500], r"figures\.json is damaged"),
     ],
 )
 def test_a_damaged_run_keeps_its_report(name, change, message, run, tmp_path):
@@ -83,3 +84,19 @@ def test_a_users_matplotlib_settings_neither_affect_a_chart_nor_change():
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         assert draw_chart(chart) == plain
         assert matplotlib.rcParams["font.size"] == 30
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "report.html"])
+def test_any_file_of_a_run_will_do_and_a_private_report_stays_private(name, run, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    for file in folder.glob("*.json"):
+        file.write_text(file.read_text("utf-8"), "utf-16")
+    (folder / "report.html").chmod(0o600)
+    report = noctule.report(folder / name)
+    assert (report.read_bytes(), report.stat().st_mode & 0o777) == (run.report.read_bytes(), 0o600)
+
+
+def test_a_notebooks_backend_need_not_be_installed(run, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    environment = {**os.environ, "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    assert command("report", folder, env=environment).returncode == 0

@@ -42,8 +42,7 @@ class Entry:
 def compare(options: CompareOptions) -> Run:
     """Run each recipe as `train` would, in a subfolder of `out`, and test it against the first."""
     folder = OutputFolder.open(options.out, "compare", options.overwrite)
-    given = [options.recipe] if isinstance(options.recipe, str) else options.recipe
-    names = [os.fspath(each) for each in given]
+    names = [os.fspath(each) for each in options.recipe]
     entries = list(_entries(names, options.set, options.controls))
     if len(entries) < 2 or len({entry.name for entry in entries}) < len(entries):
         raise InputError("Give two or more different recipes, or one that searches and --controls.")

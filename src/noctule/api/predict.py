@@ -1,15 +1,15 @@
 """`predict`: apply a saved model to new scans."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import join_words
 from noctule.foundation.hardware import explaining_gpu_memory
-from noctule.foundation.types import Row
+from noctule.foundation.types import PathLike, Row
 from noctule.options import Layout, PredictOptions, SheetOptions, command, option_values
 from noctule.reporting.blocks import Page, Table
 from noctule.reporting.html import render_summary
@@ -77,10 +77,10 @@ def predict(options: PredictOptions) -> PredictionTable:
 
     A scan that cannot be read gets a row with an `error`, and the others are still predicted.
     """
-    model, inputs = load(options.model), options.inputs
+    model = load(options.model)
     folder = OutputFolder.open(options.out, "predict", options.overwrite)
     listed = model.list_inputs(
-        [inputs] if isinstance(inputs, str | os.PathLike) else inputs,
+        cast("tuple[PathLike]", options.inputs),
         Layout(**option_values(options, SheetOptions)),
     )
     task = model.task(options.device).with_positive(options.positive)

@@ -104,7 +104,10 @@ class PlannedRun:
         metrics = {
             **header,
             **{name: part.summary(options.seed) for name, part in parts.items()},
-            "options": {**option_values(options, FoldOptions), "positive": options.positive},
+            "options": {
+                **option_values(options, FoldOptions),
+                "positive": task.metadata.get("positive"),
+            },
             "seconds": result.seconds,
             "fits": result.fits,
             "audit": asdict(audit_cohort(self.cohort, options.random_folds)),

@@ -92,7 +92,7 @@ def _check(json: bool = False, **given: Any) -> int:
 
 
 def _report(**given: Any) -> int:
-    print(printable(f"Report: {_call('report', given).report}"))
+    print(printable(f"Report: {_call('report', given)}"))
     return 0
 
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich import box
 from rich.console import Console
@@ -83,11 +83,13 @@ class _Log:
         now = time.monotonic()
         if stage != self.stage:
             self.stage, self.started, self.first, self.last_line = stage, now, done, now
-            print(f"{stage}..." if total else stage, file=sys.stderr)
+            _log(f"{stage}..." if total else stage)
         elif now - self.last_line > LOG_INTERVAL and self.first < done < total:
             self.last_line = now
             left = round((now - self.started) * (total - done) / (done - self.first))
-            print(
-                f"{stage}: {done / total:.0%}, about {left // 60} min {left % 60} s left",
-                file=sys.stderr,
-            )
+            _log(f"{stage}: {done / total:.0%}, about {left // 60} min {left % 60} s left")
+
+
+def _log(line: str) -> None:
+    with suppress(BrokenPipeError):  # the work goes on even if nobody reads its progress
+        print(line, file=sys.stderr)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     try:
         data = content.encode(errors="replace") if isinstance(content, str) else content
         partial.write_bytes(data)
+        with suppress(OSError):  # a file that the user made private stays so
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -68,10 +68,11 @@ class Picture:
 
 @dataclass(frozen=True)
 class Metric:
-    """How a metric is shown: its title, and the format of its values."""
+    """How a metric is shown: its title, the format of its values, and which way is better."""
 
     title: str
     form: str = PERCENT
+    is_error: bool = False
 
 
 @dataclass(frozen=True)

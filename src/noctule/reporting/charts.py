@@ -1,20 +1,30 @@
 """Drawing a `Chart` as SVG, with matplotlib."""
 
 import io
+import os
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
-
-import matplotlib
-from matplotlib.figure import Figure
 
 from noctule.foundation.errors import printable
 from noctule.reporting.blocks import Chart
 
+# matplotlib cannot be imported if this variable names a backend that is not installed, as it may
+# under a notebook. We need no backend, and the user's own plots still get theirs.
+_backend = os.environ.pop("MPLBACKEND", None)
+import matplotlib.figure  # noqa: E402
+
+if _backend:
+    os.environ["MPLBACKEND"] = _backend
+    with suppress(ValueError):
+        if matplotlib.get_backend(auto_select=False) is None:
+            matplotlib.rcParams["backend"] = _backend
+
 COLOURS = ("#0b6fa4", "#d4620b", "#0a8f6a", "#b0508f", "#8a6d00", "#4d9fd1", "#5b4bb0", "#444444")
 GREY, INK = "#8a94a1", "#39424e"
 MARKS = {"line": "-", "dots": "o", "both": "o-", "guide": "--"}
-MAX_NAMED = 12
+MAX_NAMED = 30
 LONGEST_NAME = 48
 WIDTH, HEIGHT, LEGEND_LINE = 3.75, 2.95, 0.165  # inches
 STYLE: dict[Any, Any] = {
@@ -44,14 +54,16 @@ def draw_chart(chart: Chart) -> str:
     return svg.getvalue()
 
 
-def _figure(chart: Chart) -> Figure:
+def _figure(chart: Chart) -> matplotlib.figure.Figure:
     named = [index for index, series in enumerate(chart.series) if series.name][:MAX_NAMED]
     legend = LEGEND_LINE * len(named)
-    figure, height = Figure((WIDTH, HEIGHT + legend)), HEIGHT + legend
+    figure, height = matplotlib.figure.Figure((WIDTH, HEIGHT + legend)), HEIGHT + legend
     axes = figure.add_axes((0.17, (legend + 0.5) / height, 0.79, (HEIGHT - 0.6) / height))
     for index, series in enumerate(chart.series):
         colour = GREY if series.style == "guide" else COLOURS[index % len(COLOURS)]
         axes.plot(series.x, series.y, MARKS[series.style], color=colour, clip_on=False)
+        if index >= len(COLOURS) and series.style != "guide":  # the colours have run out
+            axes.lines[-1].set_dashes((index // len(COLOURS) * 2, 1.5))
         if series.band:
             low, high = zip(*series.band, strict=True)
             axes.fill_between(series.x, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -69,4 +81,4 @@ def _figure(chart: Chart) -> Figure:
 def _plain(text: str) -> str:
     """Shorten a label, and replace the characters that XML forbids."""
     line = re.sub("[\n\ufffe\uffff]", " ", printable(text))
-    return line if len(line) <= LONGEST_NAME else f"{line[: LONGEST_NAME - 3]}..."
+    return line if len(line) <= LONGEST_NAME else f"{line[:24]}...{line[-21:]}"

@@ -29,23 +29,25 @@ class ComparisonReport(Report):
 
     def headline(self) -> list[str]:
         runs, differences = self.metrics["recipes"], self.metrics["differences"]
-        best = max(runs, key=lambda run: run["cross_validation"][self.key]["value"] or 0)
+        best = (min if self.metric.is_error else max)(
+            runs, key=lambda run: run["cross_validation"][self.key]["value"] or 0
+        )
         clear = [
-            f"{each['recipe']} is {_verdict(each)} than {each['against']}"
+            f"{each['recipe']} is {self._verdict(each)} than {each['against']}"
             for each in differences
-            if _verdict(each)
+            if self._verdict(each)
         ]
         verdict = "No difference exceeds the noise."
         if clear:
             rest = " No other difference does." if len(clear) < len(differences) else ""
             verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
         score = in_words(best["cross_validation"][self.key], self.metric.form)
-        return [f"{self.metric.title} was highest with {best['name']}: {score}.", verdict]
+        return [f"{self.metric.title} was best with {best['name']}: {score}.", verdict]
 
     def doubts(self) -> Iterator[str]:
         if len(self.metrics["recipes"]) > 2:
             yield (
-                "The highest of several scores is optimistic. Confirm the recipe that you choose "
+                "The best of several scores is optimistic. Confirm the recipe that you choose "
                 "on other patients."
             )
 
@@ -57,7 +59,11 @@ class ComparisonReport(Report):
             against = ["", "", ""]
             if each := differences.get(run["name"]):
                 signed = with_interval(each, form.replace(":", ":+"))
-                against = [str(places[each["against"]]), signed, _verdict(each) or "within noise"]
+                against = [
+                    str(places[each["against"]]),
+                    signed,
+                    self._verdict(each) or "within noise",
+                ]
             name = f"{places[run['name']]}. {run['name']}"
             score = with_interval(run["cross_validation"][self.key], form)
             rows.append([name, score, *against, f"{run['seconds']:.0f}"])
@@ -80,8 +86,7 @@ class ComparisonReport(Report):
         rows = [[run["name"], f"{run['folder']}/report.html"] for run in runs]
         yield Table("Each recipe's own run", ["Recipe", "Report"], rows)
 
-
-def _verdict(difference: Metrics) -> str:
-    if difference["value"] is None or difference["low"] <= 0 <= difference["high"]:
-        return ""
-    return "better" if difference["value"] > 0 else "worse"
+    def _verdict(self, difference: Metrics) -> str:
+        if difference["value"] is None or difference["low"] <= 0 <= difference["high"]:
+            return ""
+        return "better" if (difference["value"] < 0) == self.metric.is_error else "worse"

@@ -11,13 +11,12 @@ from pydantic import TypeAdapter
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.files import write_atomically
-from noctule.foundation.progress import Progress, silent
 from noctule.foundation.types import Row
 from noctule.reporting.blocks import Block, Figures, Metrics, Page
 from noctule.reporting.comparison import ComparisonReport
 from noctule.reporting.html import render_page, render_summary
 from noctule.reporting.report import Report
-from noctule.runs.folder import METRICS_FILE, find_result, require_known_format
+from noctule.runs.folder import METRICS_FILE, require_known_format
 from noctule.tasks import NAMES, report_type
 
 FIGURES_FILE = "figures.json"
@@ -68,43 +67,34 @@ def save_run(folder: Path, metrics: Metrics, figures: Figures) -> Metrics:
     """Write metrics.json and figures.json, draw the report from them, and return the metrics."""
     write_atomically(folder / METRICS_FILE, json.dumps(_without_nan(metrics), indent=1))
     blocks = {title: [asdict(block) for block in each] for title, each in figures.items()}
-    write_atomically(folder / FIGURES_FILE, json.dumps(blocks, ensure_ascii=False, default=float))
-    return draw_report(folder).metrics
+    write_atomically(
+        folder / FIGURES_FILE,
+        json.dumps(blocks, ensure_ascii=False, default=lambda array: array.tolist()),
+    )
+    return draw_report(folder)
 
 
-def draw_report(path: Path, progress: Progress = silent) -> Run:
-    """Write the report of a run's folder. An existing one is kept if it would lose pictures."""
-    file = find_result(path, METRICS_FILE, "run")
-    try:
-        run = Run(file.parent, _read_metrics(file))
-        metrics, figures = run.metrics, {}
-        if (file := run.folder / FIGURES_FILE).is_file():
-            figures = TypeAdapter(dict[str, list[Block]]).validate_json(file.read_bytes())
-        elif run.report.exists():
-            progress(
-                f"{run.report} was kept: without {FIGURES_FILE}, it would lose pictures.", 0, 0
-            )
-            return run
-        else:
-            metrics = {**metrics, "notices": [*metrics["notices"], NO_FIGURES]}
-        file = run.folder / METRICS_FILE
-        html = render_page(report_of(metrics).page(figures))
-    except InputError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as error:
-        raise InputError(
-            f"{file} is not from a Noctule run, or is damaged. Copy it again."
-        ) from error
-    write_atomically(run.report, html)
-    return run
-
-
-def _read_metrics(file: Path) -> Metrics:
-    metrics: Row = json.loads(file.read_bytes())
-    require_known_format(file, metrics["format_version"], metrics["versions"]["noctule"])
+def draw_report(folder: Path) -> Metrics:
+    """Write the report from the files in a run's folder, and return its metrics."""
+    metrics, figures = _read_json(folder / METRICS_FILE), {}
+    version, writer = metrics["format_version"], metrics["versions"]["noctule"]
+    require_known_format(folder / METRICS_FILE, version, writer)
     if metrics["task"] == "lesions":  # its name in format 1
         metrics["task"] = "segmentation"
+    if (folder / FIGURES_FILE).is_file():
+        blocks = _read_json(folder / FIGURES_FILE)
+        figures = TypeAdapter(dict[str, list[Block]]).validate_python(blocks)
+    else:
+        metrics["notices"].append(NO_FIGURES)
+    write_atomically(folder / REPORT_FILE, render_page(report_of(metrics).page(figures)))
     return metrics
+
+
+def _read_json(file: Path) -> Row:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except ValueError:
+        raise InputError(f"{file} is damaged. Copy it again.") from None
 
 
 def _without_nan(value: Any) -> Any:

@@ -143,7 +143,7 @@ class Predictor(ABC):
 
     def __init__(self, task: Task, state: State, options: OutputOptions, *, scored: bool) -> None:
         for name, value in option_values(options, OutputOptions).items():
-            if name not in self.takes and value is not None and value is not False:
+            if name not in self.takes and value != getattr(OutputOptions, name):
                 raise InputError(
                     f"--{name.replace('_', '-')} does not apply to a model of the recipe "
                     f"{task.recipe.recipe!r}. Leave it out."
