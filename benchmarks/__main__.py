@@ -5,12 +5,32 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import classification, copies, doors, lesions, library, papers, scale, validation
+from benchmarks import (
+    classification,
+    copies,
+    doors,
+    lesions,
+    library,
+    papers,
+    scale,
+    studies,
+    validation,
+)
 from benchmarks.bench import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (classification, library, papers, lesions, validation, copies, scale, doors)
+    for module in (
+        classification,
+        studies,
+        library,
+        papers,
+        lesions,
+        validation,
+        copies,
+        scale,
+        doors,
+    )
     for function in module.BENCHMARKS
 }
 
@@ -23,6 +43,9 @@ parser.add_argument("names", nargs="*", metavar="NAME", help="default: all, whic
 parser.add_argument("--data", type=Path, default="data", help="the folder of the data sets")
 parser.add_argument("--peers", default=".venv-peers/bin/python", help="a Python that has the peers")
 parser.add_argument(
+    "--radiomics", default=".venv-radiomics/bin/python", help="one that has pyradiomics"
+)
+parser.add_argument(
     "--keep", type=Path, help="a folder for the runs; finished ones are not repeated"
 )
 arguments = parser.parse_args()
@@ -32,6 +55,7 @@ with tempfile.TemporaryDirectory() as scratch:
     bench = Bench(
         arguments.data.resolve(),
         arguments.peers,
+        arguments.radiomics,
         (arguments.keep or Path(scratch)).resolve(),
         Path(scratch),
     )

@@ -18,6 +18,7 @@ from noctule.reporting.blocks import with_interval
 class Bench:
     data: Path
     peers: str
+    radiomics: str
     work: Path
     scratch: Path
 
@@ -34,9 +35,9 @@ class Bench:
             "train", f"{data}-{seed}", self.data / data, seed=seed
         )
 
-    def peer(self, *arguments):
+    def peer(self, *arguments, python=None):
         """The answer of a function in peers.py."""
-        command = [self.peers, "-m", "benchmarks.peers", json.dumps(arguments)]
+        command = [python or self.peers, "-m", "benchmarks.peers", json.dumps(arguments)]
         return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
     def empty_cache(self):

@@ -4,15 +4,18 @@ import json
 import time
 from statistics import fmean
 
+import torch
+
 from benchmarks.bench import table
+from noctule.api.train import PlannedRun
 from noctule.cohort.cohort import load_cohort
+from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.workers import worker_count
 from noctule.networks.runtime import Runtime, Weights
-from noctule.options import Layout
+from noctule.options import Layout, TrainOptions
 from noctule.recipes.catalogue import load_recipe
-from noctule.recipes.classifiers.base import ClassTraining
-from noctule.tasks.classification.task import Classification
+from noctule.recipes.classifiers.base import CaseTraining
 
 EPOCHS = 15
 
@@ -59,8 +62,12 @@ def speed(bench):
     parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
     recipe, runtime = load_recipe("finetune", {"epochs": 3}), Runtime(choose_hardware(), Weights())
     cohort = load_cohort(data, Layout())
-    task = Classification(recipe, runtime, Classification.metadata_of(cohort))
+    options = TrainOptions(data=data, out=out)
+    planned = PlannedRun.of(recipe, cohort, options, None)
+    task, cohort = planned.runner.task, planned.cohort
     scans = task.prepare(list(zip(cohort.cases, cohort.profiles, strict=True))[::3], None)
+    groups, labels = (torch.from_numpy(each[::3]) for each in (cohort.groups, cohort.labels))
+    targets = Targets.balanced(labels, groups, len(cohort.classes), groups.device)
 
     def images_a_second(_):
         marks = []
@@ -68,7 +75,7 @@ def speed(bench):
         def mark(share):
             marks.append(time.perf_counter())
 
-        recipe.finetuned(ClassTraining(scans, None, 0, runtime, mark, classes=3))
+        recipe.finetuned(CaseTraining(scans, groups, 0, runtime, mark, targets=targets))
         return 2 * len(scans) / (marks[2] - marks[0])  # leaves out all set-up and the first epoch
 
     # One network on each core, as the folds run. Five folds and the final fit see each image five

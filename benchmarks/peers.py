@@ -1,10 +1,12 @@
 """The peers' side of the benchmarks. It runs in their own environment and prints JSON."""
 
 import contextlib
+import csv
 import json
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -106,6 +108,38 @@ def descriptors():
         least_seconds(
             lambda: skfuzzy.cmeans(image.reshape(1, -1) / 255, 4, 2, 0.005, 1000, seed=0)
         ),
+    ]
+
+
+def radiomics(sheet, truth, folds):
+    """Held-out scores for each list of folds: of a logistic regression, and then of a forest."""
+    import SimpleITK as sitk
+    from radiomics import featureextractor, setVerbosity
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    def features(row):
+        image, mask = sitk.ReadImage(row["path"], sitk.sitkFloat32), sitk.ReadImage(row["mask"]) > 0
+        mask.CopyInformation(image)
+        extractor = featureextractor.RadiomicsFeatureExtractor()
+        if image.GetDimension() == 2:
+            extractor.enableFeatureClassByName("shape2D")
+        values = extractor.execute(image, mask)
+        return [float(values[name]) for name in values if not name.startswith("diagnostics")]
+
+    setVerbosity(60)
+    with Path(sheet).open(newline="", encoding="utf-8") as file:
+        x = np.nan_to_num(list(map(features, csv.DictReader(file))))
+    linear = make_pipeline(
+        StandardScaler(), LogisticRegressionCV(max_iter=1000, scoring="neg_log_loss")
+    )
+    split = {"cv": LeaveOneGroupOut(), "method": "predict_proba"}
+    return [
+        [cross_val_predict(model, x, truth, groups=own, **split)[:, 1].tolist() for own in folds]
+        for model in (linear, RandomForestClassifier(500, random_state=0))
     ]
 
 

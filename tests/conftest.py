@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 from support import QUICK, TINY_RESNET, TINY_VIT
 
+# pytest already runs one process on each core, and idle OpenMP threads would spin beside them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

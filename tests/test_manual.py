@@ -6,12 +6,14 @@ import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
-from support import BRIEF, BRIEF_FINDERS, save_series, write_squares
+from studies import write_study
+from support import BRIEF, BRIEF_FINDERS, save, save_series, write_sheet, write_squares
 
 import noctule
-from noctule.api import compare, train
+from noctule.api import compare, embed, train
 from noctule.cli import main
 from noctule.cohort.phantoms import write_lesions
 from noctule.recipes.catalogue import load_recipe
@@ -26,7 +28,7 @@ def blocks(page, language):
     )
 
 
-def test_the_python_examples_run(squares, tmp_path, monkeypatch):
+def test_the_python_examples_run(squares, brief, tmp_path, monkeypatch):
     shutil.copytree(squares.parent, tmp_path / "scans")
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -38,6 +40,15 @@ def test_the_python_examples_run(squares, tmp_path, monkeypatch):
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("noctule ")]
+
+
+def study_rows(folder):
+    region = save(folder / "region.png", np.pad(np.full((30, 30), 255, np.uint8), 17))
+    names = {"other": "second", "above": "effusion", "far": "fracture", "marker": "age"}
+    return [
+        {names.get(key, key): row[key] for key in row} | {"region": region, "sex": "FM"[n % 2]}
+        for n, row in enumerate(write_study(folder / "study", patients=30))
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +63,7 @@ def examples(tmp_path_factory):
     sheet.rename(folder / "lesions.csv")
     write_lesions(folder / "new-volumes", 2, seed=1)
     shutil.copy(folder / "1.nii.gz", folder / "scan.nii.gz")
+    write_sheet(folder / "study.csv", study_rows(folder))
     volume = noctule.read_scan(folder / "scan.nii.gz").pixels
     save_series(folder / "dicom-series", (1000 * volume).astype("uint16"), PixelSpacing=[1.2, 1.2])
     return folder
@@ -70,7 +82,7 @@ def brief(monkeypatch, tiny_weights):
         assert backbone == "alexnet" or timm.is_model(backbone)
         return load_recipe(*given, settings[recipe.recipe])
 
-    for module in (train, compare):
+    for module in (train, compare, embed):
         monkeypatch.setattr(module, "load_recipe", load)
 
 
@@ -80,7 +92,8 @@ def test_the_commands_run(page, examples, brief, tmp_path, monkeypatch):
     monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(train, "connect", lambda address: nullcontext())  # see test_processes
     for arguments in commands(page):
-        assert main([*arguments, *["--folds=2"] * (arguments[0] == "compare")]) == 0, arguments
+        has_folds = arguments[0] in ("train", "compare") and "--split-by" not in arguments
+        assert main([*arguments, *(["--folds=2"] if has_folds else [])]) == 0, arguments
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

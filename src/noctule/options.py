@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 
 DEFAULT_FOLDS = 5
 MAX_REPEATS = 100
+TASKS = "classification, ordinal, regression, multilabel, survival or segmentation"
 # A report's command leaves these out, since they do not change the figures.
 NOT_REPEATED = ("overwrite", "device", "scheduler", "title")
 
+Names = str | Sequence[str] | None
 Changes = Mapping[str, Any] | Iterable[str]
 """Settings by dotted key, as `{"view.size": 280}` or `["view.size=280"]`."""
 
@@ -47,13 +49,22 @@ class Help:
 
 
 Data = Annotated[
-    PathLike,
+    PathLike | Any,  # or a pandas or Polars frame
     Help("A label sheet, a folder that holds one, or a folder of class folders.", "DATA", True),
 ]
 Saved = Annotated[
     Union[PathLike, "Model"], Help("A run's folder, or its model file.", "MODEL", positional=True)
 ]
+TaskName = Annotated[str | None, Help(f"What to predict: {TASKS}.", "TASK")]
+Inputs = Annotated[
+    PathLike | Iterable[PathLike] | Any,  # or frames, arrays and scans
+    Help("Scans, folders of scans, or sheets of paths.", "INPUT", positional=True, many=True),
+]
 Out = Annotated[PathLike, Help("The folder to write.", "DIR")]
+Set = Annotated[
+    Changes, Help("Change a setting. `noctule recipes NAME` lists them.", "KEY=VALUE", many=True)
+]
+Device = Annotated[str, Help("One of auto, cpu, cuda, cuda:N and mps.", "DEVICE")]
 Overwrite = Annotated[bool, Help("Replace earlier results of the same names.")]
 Scheduler = Annotated[str | None, Help("Spread the work over this Dask cluster.", "ADDRESS")]
 
@@ -67,9 +78,18 @@ class Command:
 
 @dataclass(eq=False, kw_only=True)
 class SheetOptions:
-    """How to read a sheet that does not use the usual headings."""
+    """Which columns of a sheet hold the inputs. A model remembers those that it was trained on."""
 
-    path_column: Annotated[str | None, Help("The heading of the scans' paths.", "NAME")] = None
+    path_column: Annotated[
+        Names,
+        Help("The heading of the scans' paths. Repeat it for several images.", "NAME", many=True),
+    ] = ()
+    roi_column: Annotated[
+        str | None, Help("The heading of masks that say which region is meant.", "NAME")
+    ] = None
+    clinical: Annotated[
+        Names, Help("A column that the model may use. Repeat it for each.", "NAME", many=True)
+    ] = ()
     patient_column: Annotated[str | None, Help("The heading of the patient ids.", "NAME")] = None
     encoding: Annotated[
         str | None, Help("The sheet's encoding, such as gbk. By default it is detected.", "NAME")
@@ -80,7 +100,13 @@ class SheetOptions:
 class Layout(SheetOptions):
     """How to read labelled data that does not use the usual headings."""
 
-    label_column: Annotated[str | None, Help("The heading of the labels.", "NAME")] = None
+    label_column: Annotated[
+        Names, Help("The heading of the labels. Repeat it for several findings.", "NAME", many=True)
+    ] = ()
+    time_column: Annotated[
+        str | None,
+        Help("The heading of the time to an event. The label is then the event.", "NAME"),
+    ] = None
     mask_column: Annotated[str | None, Help("The heading of the masks' paths.", "NAME")] = None
     split_column: Annotated[
         str | None, Help("The heading of the column that says train or test.", "NAME")
@@ -89,9 +115,9 @@ class Layout(SheetOptions):
         str | None, Help("Take the patient from each path, as this pattern's first group.", "REGEX")
     ] = None
 
-    def heading(self, role: str) -> str | None:
-        """Return the heading that the user gave for a role such as "path", if any."""
-        return getattr(self, f"{role}_column", None)
+    def headings(self, role: str) -> tuple[str, ...]:
+        """Return the headings that the user gave for a role such as "path"."""
+        return tuple(map(str, as_tuple(getattr(self, option_of(role), None))))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -127,7 +153,7 @@ class RunOptions(Command):
     """The options of every command that runs a model."""
 
     positive: Annotated[str | None, Help("The class that sensitivity refers to.", "CLASS")] = None
-    device: Annotated[str, Help("One of auto, cpu, cuda, cuda:N and mps.", "DEVICE")] = "auto"
+    device: Device = "auto"
     overwrite: Overwrite = False
 
 
@@ -138,10 +164,8 @@ class FitOptions(FoldOptions, RunOptions, Layout):
     data: Data
     out: Annotated[PathLike, Help("The folder to write. An unfinished run there resumes.", "DIR")]
     _: KW_ONLY
-    set: Annotated[
-        Changes,
-        Help("Change a setting. `noctule recipes NAME` lists them.", "KEY=VALUE", many=True),
-    ] = ()
+    set: Set = ()
+    task: TaskName = None
     title: Annotated[str | None, Help("The heading of the report.", "TEXT")] = None
     scheduler: Scheduler = None
 
@@ -179,6 +203,8 @@ class CheckOptions(Command, Layout):
     """Audit a data set: counts, unreadable files, copies and shortcuts."""
 
     data: Data
+    _: KW_ONLY
+    task: TaskName = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -209,10 +235,7 @@ class PredictOptions(OutputOptions, RunOptions, SheetOptions):
     """Apply a model to new scans."""
 
     model: Saved
-    inputs: Annotated[
-        PathLike | Iterable[PathLike],
-        Help("Scans, folders of scans, or sheets of paths.", "INPUT", positional=True, many=True),
-    ]
+    inputs: Inputs
     out: Out
     _: KW_ONLY
     scheduler: Scheduler = None
@@ -229,6 +252,21 @@ class EvaluateOptions(RunOptions, Layout):
     same_patients: Annotated[
         bool | None, Help("Whether ids that also occurred in training are the same people.")
     ] = None
+
+
+@dataclass(eq=False)
+class EmbedOptions(Command, SheetOptions):
+    """Write one row of pretrained features for each case, for use in other software."""
+
+    inputs: Inputs
+    out: Annotated[PathLike | None, Help("The file to write, ending in .csv or .npz.", "FILE")] = (
+        None
+    )
+    _: KW_ONLY
+    recipe: Annotated[PathLike, Help("Whose features to compute.", "NAME|FILE.toml")] = "default"
+    set: Set = ()
+    device: Device = "auto"
+    overwrite: Overwrite = False
 
 
 @dataclass(eq=False)
@@ -274,13 +312,25 @@ def command(
     return decorate
 
 
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """Return an option's values. A path, a mapping, a data frame or an image is a single value."""
+    is_one = isinstance(value, str | os.PathLike | Mapping) or len(getattr(value, "shape", ())) > 1
+    if value is None:
+        return ()
+    return (value,) if is_one or not isinstance(value, Iterable) else tuple(value)
+
+
+def option_of(role: str) -> str:
+    """Return the name of the option that chooses the columns of a role."""
+    return role if role == "clinical" else f"{role}_column"
+
+
 def with_tuples(options: Options) -> Options:
-    """Make a tuple of each option that takes several values, also where only one is given."""
+    """Make a tuple of each option that takes several values. Settings may stay a mapping."""
     for option, about in documented(type(options)):
         value = getattr(options, option.name)
-        if about.many and not isinstance(value, Mapping):
-            is_one = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
-            setattr(options, option.name, (value,) if is_one else tuple(value))
+        if about.many and not (option.name == "set" and isinstance(value, Mapping)):
+            setattr(options, option.name, as_tuple(value))
     return options
 
 
@@ -301,14 +351,16 @@ def command_line(name: str, options: object) -> str:
     arguments, flags = [], []
     for option, about in documented(type(options)):
         value, flag = getattr(options, option.name), option.name.replace("_", "-")
-        if option.name in NOT_REPEATED or (value == option.default and option.name != "seed"):
+        is_default = not about.positional and value == option.default and option.name != "seed"
+        if is_default or option.name in NOT_REPEATED:
             continue
         if isinstance(value, Mapping):
             value = [f"{key}={json.dumps(each)}" for key, each in value.items()]
-        for each in value if about.many else [value]:
-            text = os.fspath(each) if isinstance(each, os.PathLike) else str(each)
+        for each in as_tuple(value) if about.many else [value]:
+            is_text = isinstance(each, str | os.PathLike)
+            text = os.fspath(each) if is_text else about.value if about.positional else str(each)
             if about.positional:
-                arguments.append(text if isinstance(each, str | os.PathLike) else about.value)
+                arguments.append(text)
             elif not about.value:
                 flags.append(f"--{flag}" if each else f"--no-{flag}")
             else:

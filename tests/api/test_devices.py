@@ -8,7 +8,8 @@ import pytest
 import second_device
 import torch
 from sklearn.datasets import load_wine
-from support import BRIEF, BRIEF_FINDERS, write_squares
+from studies import SETTINGS, TASKS, write_study
+from support import BRIEF, BRIEF_FINDERS, save, write_squares
 
 import noctule
 from noctule.cohort.phantoms import write_lesions
@@ -43,6 +44,19 @@ def test_a_model_trained_there_answers_alike_on_the_cpu(recipe, on_device, tmp_p
     name = "p_spot" if classifies else "lesion_count"
     for rows in (there, scored.predictions):
         np.testing.assert_allclose(column(rows, name), column(here, name), atol=0.02)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_with_every_input_answers_alike_on_the_cpu(task, on_device, tmp_path):
+    region = save(tmp_path / "region.png", np.pad(np.full((30, 30), 255, np.uint8), 17))
+    rows = [row | {"region": region} for row in write_study(tmp_path, patients=30)]
+    inputs = {"path_column": ["path", "other"], "roi_column": "region"}
+    options = {"clinical": ["marker", "part"], "set": SETTINGS, **inputs, **TASKS[task]}
+    run = on_device(noctule.train, rows, tmp_path / "run", folds=2, **options)
+    there = on_device(noctule.predict, run, rows[:4], tmp_path / "there", explain=True)
+    here = noctule.predict(run, rows[:4], tmp_path / "here", device="cpu")
+    name = next(name for name in next(iter(here)) if name.startswith(("p_", "risk", "low")))
+    np.testing.assert_allclose(column(there, name), column(here, name), atol=0.02)
 
 
 @pytest.mark.parametrize("copies", [1, 5], ids=["few rows", "more rows than nodes or centres"])

@@ -21,7 +21,7 @@ from noctule.features import store
 from noctule.foundation import workers
 from noctule.options import FoldOptions, Layout
 from noctule.recipes.catalogue import load_recipe
-from noctule.tasks.classification.predictor import ClassPredictor
+from noctule.tasks.classification.task import ClassPredictor
 from noctule.tasks.segmentation.predictor import LesionPredictor
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")

@@ -36,7 +36,7 @@ def test_the_run_holds_what_the_design_promises(run, squares):
     }
     rows = read_sheet(run.folder / "predictions.csv")
     metrics = json.loads((run.folder / "metrics.json").read_text())
-    assert list(rows[0]) == ["path", "patient", "fold", "label", "predicted", "p_clear", "p_spot"]
+    assert ",".join(rows[0]) == "path,patient,fold,label,predicted,p_clear,p_spot,site"
     assert [(row["path"], row["patient"]) for row in rows] == [
         (row["path"], row["patient"]) for row in read_sheet(squares)
     ]

@@ -129,7 +129,7 @@ def test_stray_sheets_give_way_to_class_folders_unless_they_know_the_patients(tm
     (tmp_path / "predictions.csv").write_text("path,label,predicted\na/1.png,a,b\n")
     assert cohort_of(tmp_path, ["a/1.png", "b/1.png"]).classes == ("a", "b")
     (tmp_path / "metadata.csv").write_text("file,patient\na/1.png,7\n")
-    with pytest.raises(noctule.InputError, match="no column 'label'"):
+    with pytest.raises(noctule.InputError, match="no column of labels"):
         load_cohort(tmp_path, Layout())
 
 

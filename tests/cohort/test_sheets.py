@@ -112,7 +112,7 @@ def test_options_name_the_columns(folder):
         (CLEAN.replace("1.25", "thin"), "'thin' is not a pixel size"),
         (CLEAN.replace("bösartig", '"bösartig'), "quotation mark"),
         (CLEAN.replace("label,patient", "class,diagnosis"), "--label-column"),
-        (CLEAN.replace("label", "grade"), "no column 'label'.*grade"),
+        (CLEAN.replace("label", "grade"), "no column of labels.*grade"),
         (CLEAN.replace("path", "where"), "no column 'path'.*where"),
         (CLEAN.replace("pixel_mm", "split"), "not train, test or extra"),
         (CLEAN.partition("\n")[0], "no rows"),

@@ -1,15 +1,20 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_iris, load_wine, make_classification, make_moons
+from sklearn.datasets import load_diabetes, load_iris, load_wine, make_classification, make_moons
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import RidgeCV
 from sklearn.metrics import recall_score
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from noctule import (
     ELMClassifier,
+    ELMRegressor,
     InputError,
     KernelELMClassifier,
+    KernelELMRegressor,
     SwarmELMClassifier,
     SwarmFeatureSelector,
     TunedKernelELMClassifier,
@@ -24,7 +29,9 @@ CLASSIFIERS = [
 ]
 
 
-@parametrize_with_checks([*CLASSIFIERS, SwarmFeatureSelector(**SEARCH)])
+@parametrize_with_checks(
+    [*CLASSIFIERS, SwarmFeatureSelector(**SEARCH), ELMRegressor(40), KernelELMRegressor()]
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
@@ -118,3 +125,20 @@ def test_the_selector_keeps_the_informative_features():
 def test_wrong_parameters_name_the_allowed_values(estimator, message):
     with pytest.raises(InputError, match=message):
         estimator.fit(*load_iris(return_X_y=True))
+
+
+def test_the_kernel_regressor_is_kernel_ridge_on_standardised_features():
+    x, y = load_diabetes(return_X_y=True)
+    y = np.column_stack([y, 1e6 + np.sin(40 * x[:, 0]) / 1000])
+    scaled = (x - x[:300].mean(0)) / x[:300].std(0)
+    kernel, mean = rbf_kernel(scaled, scaled[:300], gamma=0.5 / x.shape[1]) + 1, y[:300].mean(0)
+    reference = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[:300], y[:300] - mean)
+    ours = KernelELMRegressor(ridge=0.3).fit(x[:300], y[:300]).predict(x[300:])
+    np.testing.assert_allclose(ours - mean, reference.predict(kernel[300:]), rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("regressor", [ELMRegressor(), KernelELMRegressor()], ids=type)
+def test_regressors_are_as_good_as_ridge_and_take_a_constant_target(regressor):
+    x, y = load_diabetes(return_X_y=True)
+    assert cross_val_score(regressor, x, y).mean() > cross_val_score(RidgeCV(), x, y).mean() - 0.02
+    np.testing.assert_allclose(regressor.fit(x, np.full(len(x), 7)).predict(x[:2]), [7, 7])

@@ -22,7 +22,8 @@ def packed(maps):
 
 def attend(scans, labels):
     tokens = Tokens(scans, "t", choose_hardware("cpu", "float32"))
-    state = train_attention(tokens, labels, 2, FOLDS, load_recipe("default").attention, 0)
+    targets = Targets.balanced(labels, labels, 2, labels.device)
+    state = train_attention(tokens, targets, FOLDS, load_recipe("default").attention, 0)
     return [
         apply_attention(state, unpack_tokens(scan, "t")[None], FOLDS[row : row + 1])
         for row, scan in enumerate(scans)

@@ -1,11 +1,28 @@
 """`check`: audit a data set without training."""
 
+from dataclasses import replace
+
 from noctule.cohort.audit import Audit, audit_cohort
+from noctule.cohort.clinical import clinical_kinds, with_clinical_read
 from noctule.cohort.cohort import load_cohort
+from noctule.foundation.errors import InputError
 from noctule.options import CheckOptions, command
+from noctule.tasks import target_kind
+from noctule.tasks.targets import choose_task
 
 
 @command(CheckOptions)
 def check(options: CheckOptions) -> Audit:
-    """Count what the data holds, and find unreadable files, copies and shortcuts."""
-    return audit_cohort(load_cohort(options.data, options, options.progress))
+    """Count what the data holds, and find unreadable files, bad cells, copies and shortcuts."""
+    cohort, problems = load_cohort(options.data, options, options.progress), []
+    try:
+        if cohort.cases:
+            kind = target_kind(choose_task(cohort, options.task, None))
+            problems += [] if options.task else kind.notices(cohort)
+            cohort = kind.read(cohort, kind.metadata_of(cohort))
+            headings = cohort.listed.headings.get("clinical", ())
+            with_clinical_read(cohort.cases, headings, clinical_kinds(cohort.cases, headings))
+    except InputError as error:  # it would stop `train`, but the rest of the audit is still useful
+        problems.append(str(error))
+    audit = audit_cohort(cohort)
+    return replace(audit, problems=[*problems, *audit.problems])

@@ -20,9 +20,7 @@ from noctule.runs.folder import OutputFolder
 from noctule.runs.results import Run, save_run
 from noctule.search.searcher import SearchSettings
 from noctule.tasks import report_type
-from noctule.tasks.base import choose_task
 from noctule.tasks.evaluation import Evaluation
-from noctule.validation.bootstrap import paired_difference
 
 CONTROLS = {"none": "no search", "random": "random search"}
 SHARED = ("format_version", "audit", "hardware", "versions", "options")  # of metrics.json
@@ -49,7 +47,7 @@ def compare(options: CompareOptions) -> Run:
     header = {**title_and_command("compare", options), "notices": []}
     with connect(options.scheduler) as cluster:
         cohort = load_usable_cohort(options.data, options, options.progress)
-        if len({choose_task(cohort, entry.recipe) for entry in entries}) > 1:
+        if len({entry.recipe.family for entry in entries}) > 1:
             raise InputError("These recipes predict different things. Give recipes of one kind.")
         plans = [
             PlannedRun.of(entry.recipe, cohort, _numbered(options, place, len(entries)), cluster)
@@ -114,20 +112,14 @@ def _compared(
 
     def difference(entry: Entry) -> Row:
         ours, theirs = evaluations[entry.name], evaluations[entry.against]
-        estimate = paired_difference(
-            lambda weights: ours.measure(weights)[key],
-            lambda weights: theirs.measure(weights)[key],
-            ours.groups,
-            folds=folds,
-            comparisons=len(entries) - 1,
-            seed=options.seed,
-        )
+        estimate = ours.difference(theirs, key, folds, len(entries) - 1, options.seed)
         return {"recipe": entry.name, "against": entry.against, **estimate}
 
+    title = report_type(first["task"]).METRICS[key].title
     citations = (citation for run in runs.values() for citation in run.metrics["citations"])
     return {
         "task": "comparison",
-        "measure": {"key": key, "title": report_type(first["task"]).METRICS[key].title},
+        "measure": {"key": key, "title": title, "task": first["task"]},
         "recipes": [
             {
                 "name": name,

@@ -30,7 +30,7 @@ def evaluate(options: EvaluateOptions) -> Run:
     model = load(options.model)
     folder = OutputFolder.open(options.out, "evaluate", options.overwrite)
     task = model.task(options.device).with_positive(options.positive)
-    cohort = load_usable_cohort(options.data, options, options.progress)
+    cohort = load_usable_cohort(options.data, model.layout(options), options.progress)
     # Every row is scored, whatever its split column says.
     cohort = task.accept(replace(cohort, cases=[replace(c, split="train") for c in cohort.cases]))
     fingerprints = {name: array.numpy() for name, array in unnest(model.state, "seen").items()}
@@ -45,6 +45,7 @@ def evaluate(options: EvaluateOptions) -> Run:
             "This model is of format 1, which cannot recognise turned or cropped copies of its "
             "training scans. Train it again to have those left out."
         )
+    notices += task.input_notes(cohort.cases, model.state)
     runner = Runner(task, progress=options.progress)
     with folder.writing("evaluate", cohort.listed.files) as staged:
         held_out = runner.evaluate(model.state, cohort, np.flatnonzero(~seen), folder.work)

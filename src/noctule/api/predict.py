@@ -4,19 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import join_words
 from noctule.foundation.hardware import explaining_gpu_memory
-from noctule.foundation.types import PathLike, Row
-from noctule.options import Layout, PredictOptions, SheetOptions, command, option_values
+from noctule.foundation.types import Row
+from noctule.options import PredictOptions, as_tuple, command
 from noctule.reporting.blocks import Page, Table
 from noctule.reporting.html import render_summary
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import load
 from noctule.runs.runner import Runner
-from noctule.runs.writing import PREDICTIONS_FILE, write_predictions
+from noctule.runs.writing import PREDICTIONS_FILE, carried_columns, case_cells, write_predictions
 
 SHOWN_ROWS = 20
 
@@ -37,9 +36,10 @@ class PredictionTable:
     def summary(self) -> Page:
         """Return the first rows, and anything that needs attention."""
         # A scan can have both a result and an error, if only an extra output failed.
-        given = ("path", "patient", "error")
-        done = [r for r in self.predictions if any(r[c] != "" for c in r if c not in given)]
-        columns = [name for name in self.predictions[0] if any(row[name] != "" for row in done)]
+        own = list(self.predictions[0])
+        own = own[: own.index("error") + 1]  # the sheet's other columns follow
+        done = [row for row in self.predictions if any(row[name] != "" for name in own[2:-1])]
+        columns = [name for name in own if any(row[name] != "" for row in done)]
         rows = [
             [f"{row[c]:.3f}" if isinstance(row[c], float) else str(row[c]) for c in columns]
             for row in done[:SHOWN_ROWS]
@@ -79,22 +79,22 @@ def predict(options: PredictOptions) -> PredictionTable:
     """
     model = load(options.model)
     folder = OutputFolder.open(options.out, "predict", options.overwrite)
-    listed = model.list_inputs(
-        cast("tuple[PathLike]", options.inputs),
-        Layout(**option_values(options, SheetOptions)),
-    )
+    listed = model.list_inputs(as_tuple(options.inputs), options)
     task = model.task(options.device).with_positive(options.positive)
     predictor = task.predictor_type(task, model.state, options, scored=False)
     tables = {PREDICTIONS_FILE: [*predictor.columns, "error"], **task.tables}
     columns = {name: ["path", "patient", *own] for name, own in tables.items()}
+    carried = carried_columns(listed, columns[PREDICTIONS_FILE])
+    columns[PREDICTIONS_FILE] += carried
     with connect(options.scheduler) as cluster:
         runner = Runner(task, cluster, options.progress)
-        cases = runner.reachable(listed.cases)
-        identities = ({"path": case.path, "patient": case.patient} for case in cases)
+        cases = runner.reachable(task.read_inputs(listed.cases))
+        identities = (case_cells(case, carried) for case in cases)
         with folder.writing("predict", listed.files) as staged:
             predictions = zip(identities, runner.predict(predictor, cases), strict=True)
             rows = write_predictions(staged, columns, predictions)
     notes = [task.runtime.hardware.note, *listed.notes, *predictor.notes(cases, rows)]
+    notes += task.input_notes(cases, model.state)
     if kinds := [f"{kind} ({len(files):,})" for kind, files in listed.passed_over.items() if files]:
         notes.append(f"Passed over: {join_words(kinds)}.")
     return PredictionTable(folder.path, rows, list(filter(None, notes)))

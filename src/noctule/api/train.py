@@ -1,15 +1,19 @@
 """`train`: from labelled scans to a validated model and its report."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
 from noctule.cohort.audit import audit_cohort
+from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
+from noctule.cohort.patients.columns import is_identifier
 from noctule.foundation.checkpoint import State, nest
 from noctule.foundation.cluster import Cluster, connect
+from noctule.foundation.errors import join_words
 from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
 from noctule.foundation.types import Row
@@ -29,9 +33,13 @@ from noctule.runs.model import Model
 from noctule.runs.results import Run
 from noctule.runs.runner import Runner
 from noctule.runs.writing import title_of, write_scored
-from noctule.tasks.base import choose_task
+from noctule.tasks import target_kind, task_type
+from noctule.tasks.base import Task
 from noctule.tasks.evaluation import Evaluation
+from noctule.tasks.targets import choose_task
 from noctule.validation.folds import Fold
+
+MAX_NAMED = 20
 
 
 @command(TrainOptions)
@@ -44,7 +52,8 @@ def train(options: TrainOptions) -> Run:
     with connect(options.scheduler) as cluster:
         cohort = load_usable_cohort(options.data, options, options.progress)
         if recipe is None:
-            name, settings, notices = choose_task(cohort, None).choose_recipe(cohort, options)
+            kind = task_type(choose_task(cohort, options.task, None))
+            name, settings, notices = kind.choose_recipe(cohort, options)
             recipe = load_recipe(name, settings, options.set)
             if notices:
                 options.progress(f"Recipe: {name}", 0, 0)
@@ -74,6 +83,7 @@ class PlannedRun:
     cohort: Cohort
     plan: list[Fold]
     options: FitOptions
+    notices: list[str]
 
     @classmethod
     def of(
@@ -81,14 +91,21 @@ class PlannedRun:
     ) -> "PlannedRun":
         """Choose the task, plan the folds and find the weights, or raise InputError."""
         runtime = Runtime(choose_hardware(options.device, recipe.precision), Weights())
-        kind = choose_task(cohort, recipe)
-        task = kind(recipe, runtime, kind.metadata_of(cohort))
+        name, headings = choose_task(cohort, options.task, recipe.family), cohort.listed.headings
+        kind, targets = task_type(name), target_kind(name)
+        columns = {role: list(headings[role]) for role in kind.roles if role in headings}
+        metadata = {"columns": columns, **targets.metadata_of(cohort), **kind.metadata_of(cohort)}
+        task = kind(recipe, runtime, metadata)
+        notices = [
+            *([] if options.task else targets.notices(cohort)),
+            *_unused(cohort, task, options),
+        ]
         cohort = task.accept(cohort)
         runner = Runner(task.with_positive(options.positive), cluster, options.progress)
         cohort = replace(cohort, cases=runner.reachable(cohort.cases))
         plan = task.split(cohort, options)
         recipe.find_weights(runtime)
-        return cls(runner, cohort, plan, options)
+        return cls(runner, cohort, plan, options, notices)
 
     @property
     def identity(self) -> str:
@@ -103,6 +120,7 @@ class PlannedRun:
         parts = {name: task.evaluation_type(task, each) for name, each in scored.items() if each}
         metrics = {
             **header,
+            "notices": [*header["notices"], *self.notices],
             **{name: part.summary(options.seed) for name, part in parts.items()},
             "options": {
                 **option_values(options, FoldOptions),
@@ -127,3 +145,18 @@ class PlannedRun:
             {**state, **evaluation.model_state(), **nest(seen=seen)},
             {"task": task.name, **task.metadata, "cross_validation": estimate},
         )
+
+
+def _unused(cohort: Cohort, task: Task, options: FoldOptions) -> Iterator[str]:
+    """Name the sheet's columns that neither the model nor the folds use."""
+    for sheet in cohort.listed.sheets:
+        roles = (*task.roles, "patient", "split", "pixel_mm")
+        used = {heading_key(name) for role in roles for name in sheet.headings.get(role, ())}
+        used.add(heading_key(options.split_by or ""))
+        if unused := [
+            n for n in sheet.header if heading_key(n) not in used and not is_identifier(n)
+        ]:
+            advice = " To use one, name it with --clinical, --roi-column or --path-column."
+            yield f"These columns are unused by the model: {join_words(unused, MAX_NAMED)}." + (
+                advice if "clinical" in task.roles else ""
+            )

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import noctule
 from noctule import options
-from noctule.foundation.errors import count, printable
+from noctule.foundation.errors import InputError, count, printable
 from noctule.options import Help
 
 SOME_FAILED = 1
@@ -91,6 +91,14 @@ def _check(json: bool = False, **given: Any) -> int:
     return SOME_FAILED if audit["unreadable"] else 0
 
 
+def _embed(**given: Any) -> int:
+    if "out" not in given:
+        raise InputError("Add --out FILE, with a name that ends in .csv or .npz.")
+    embedding = _call("embed", given)
+    print(printable(f"{embedding}\nWrote {given['out']}"))
+    return SOME_FAILED if any(embedding.errors) else 0
+
+
 def _report(**given: Any) -> int:
     print(printable(f"Report: {_call('report', given)}"))
     return 0
@@ -127,6 +135,7 @@ COMMANDS: dict[str, tuple[type, Callable[..., int]]] = {
     "predict": (options.PredictOptions, _predict),
     "evaluate": (options.EvaluateOptions, partial(_validate, "evaluate")),
     "compare": (options.CompareOptions, partial(_validate, "compare")),
+    "embed": (options.EmbedOptions, _embed),
     "report": (options.ReportOptions, _report),
     "export": (options.ExportOptions, _export),
     "recipes": (RecipesOptions, _recipes),

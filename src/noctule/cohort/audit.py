@@ -83,7 +83,7 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
         },
         sides_in_doubt=sides_in_doubt(cohort),
         unreadable=list(cohort.unreadable),
-        duplicates=[[cases[row].path for row in rows] for rows in cohort.copies],
+        duplicates=[[cases[row].path for row in rows] for rows in cohort.duplicates],
         conflicting_duplicates=[[cases[row].path for row in rows] for rows in conflicts],
         test_overlap=[cases[row].path for row in cohort.leaked],
         shortcuts=find_shortcuts(cohort),

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from noctule.scans.scan import Source
 
 Split = Literal["train", "test", "extra"]
 
-IMAGE = "image"  # the input's name in a case that has only one input
+IMAGE = "image"  # the name of a case's first input; the others are "image2" and so on
 
 # Validation scans are used for training, because cross-validation replaces a validation set.
 SPLIT_NAMES: dict[str, Split] = {
@@ -25,10 +25,21 @@ SPLIT_NAMES: dict[str, Split] = {
 
 @dataclass(frozen=True)
 class Target:
-    """The ground truth of a case, as the user gave it. Each task reads the parts that it needs."""
+    """The ground truth of a case. Each task reads the parts that it needs.
+
+    Attributes:
+        label: the cell of the only label column. Once a task has read it, it is the case's class,
+            or empty if the task has no classes.
+        labels: the cell of each label column.
+        time: the cell that holds the time to an event.
+        values: the target as numbers, once a task has read it. NaN means unknown.
+    """
 
     label: str = ""
     mask: Path | None = None
+    labels: tuple[str, ...] = ()
+    time: str = ""
+    values: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,10 @@ class Case:
 
     Attributes:
         path: the path of the first input, as the user wrote it.
-        inputs: the scans that a model is given, by name.
+        inputs: the scans that a model is given, by name. A missing image has no entry.
+        region: a mask that says which thing in the first image is meant.
+        clinical: the cells of the clinical columns, in the order that the user named them.
+        line: the number of its row, as an editor shows it. It is 0 if there is no sheet.
         id: a name that is unique in the data set and safe as a file name.
         folders: the names of the folders above the scan, which may identify its patient.
         columns: the other cells of its row, by heading.
@@ -46,6 +60,9 @@ class Case:
     path: str
     inputs: Mapping[str, Source]
     target: Target = Target()
+    region: Source | None = None
+    clinical: tuple[str, ...] = ()
+    line: int = 0
     id: str = ""
     patient: str = ""
     split: Split = "train"
@@ -59,11 +76,25 @@ class Case:
         return next(iter(self.inputs.values()))
 
     @property
+    def sources(self) -> list[Source]:
+        """Return every input, and the region if there is one."""
+        return [*self.inputs.values(), *filter(None, [self.region])]
+
+    @property
     def posix_path(self) -> str:
         return self.path.replace("\\", "/")
 
-    def with_label(self, label: str) -> "Case":
-        return replace(self, target=replace(self.target, label=label))
+    def with_target(self, **changes: Any) -> "Case":
+        return replace(self, target=replace(self.target, **changes))
+
+    def place(self, heading: str) -> str:
+        """Name one of its cells in a message."""
+        return f"row {self.line}, {heading}" if self.line else self.path
+
+
+def input_name(index: int) -> str:
+    """Return the name of the image in the path column of this index, counted from 0."""
+    return f"{IMAGE}{index + 1}" if index else IMAGE
 
 
 def with_ids(cases: Sequence[Case]) -> list[Case]:

@@ -1,10 +1,11 @@
 """Load a data set as a `Cohort`: read each case once, then find its patient and its copies."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from noctule.cohort.case import Case, unify_spelling
 from noctule.cohort.copies.search import find_copies
 from noctule.cohort.linking import DisjointSets, equal_pairs
 from noctule.cohort.listing import Listing, list_labelled
-from noctule.cohort.patients.columns import meaning_of
+from noctule.cohort.patients.columns import without_names
 from noctule.cohort.patients.joining import Patients, find_patients
 from noctule.cohort.profiles import Profile, profile_case
 from noctule.foundation.errors import InputError, count, error_list
 from noctule.foundation.progress import Progress, silent, tracked
-from noctule.foundation.types import Array, PathLike
+from noctule.foundation.types import Array
 from noctule.foundation.workers import batches, in_parallel
 from noctule.options import Layout
 from noctule.scans.reading import UnreadableError, reading_workers
@@ -63,6 +64,16 @@ class Cohort:
             len(self.cases), [*links, *equal_pairs(self.patients.people + 1)]
         ).numbers()
 
+    @cached_property
+    def duplicates(self) -> list[Sequence[int]]:
+        """Return the sets of copies, except those that are different regions of one image."""
+        regions = ({self.profiles[row].region for row in rows} for rows in self.copies)
+        return [
+            rows
+            for rows, distinct in zip(self.copies, regions, strict=True)
+            if len(distinct) < len(rows) or len({self.cases[row].path for row in rows}) > 1
+        ]
+
     def rows(self, *splits: str) -> Array:
         """Return the indices of the cases in any of these splits."""
         return np.flatnonzero([case.split in splits for case in self.cases])
@@ -82,12 +93,14 @@ class Cohort:
             raise InputError(self.patients.doubt)
 
 
-def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> Cohort:
+def load_cohort(data: Any, layout: Layout, progress: Progress = silent) -> Cohort:
     """Read a label sheet, a folder that contains one, or a folder of class folders."""
-    listed = list_labelled(Path(data).expanduser(), layout)
-    workers, total = reading_workers([case.source for case in listed.cases]), len(listed.cases)
+    listed = list_labelled(data, layout)
+    workers = reading_workers([s for case in listed.cases for s in case.sources])
+    total = len(listed.cases)
     work = batches(listed.cases, min(MAX_BATCH, total // MIN_BATCHES + 1))
-    done = in_parallel(lambda batch: list(map(profile_case, batch)), work, workers)
+    read = partial(profile_case, heading="".join(listed.headings.get("roi", ())))
+    done = in_parallel(lambda batch: list(map(read, batch)), work, workers)
     results = tracked(chain.from_iterable(done), "Reading", total, progress)
     cases, profiles, unreadable = [], [], []
     for result, case in zip(results, listed.cases, strict=True):
@@ -97,18 +110,21 @@ def load_cohort(data: PathLike, layout: Layout, progress: Progress = silent) -> 
             cases.append(case)
             profiles.append(result)
     labels = unify_spelling([case.target.label for case in cases])
-    cases = [case.with_label(label) for case, label in zip(cases, labels, strict=True)]
-    column = listed.sheets[0].heading("patient") if listed.sheets else None
-    patients = find_patients(cases, [profile.tags for profile in profiles], layout, column)
+    cases = [case.with_target(label=label) for case, label in zip(cases, labels, strict=True)]
+    column = "".join(listed.headings.get("patient", ())) if listed.sheets else None
+    tags = [ChainMap(*(dict(image.tags) for image in profile.images)) for profile in profiles]
+    patients = find_patients(cases, tags, layout, column)
     cases = [
-        replace(case, patient=name, columns=_drop_name_columns(case))
+        replace(case, patient=name, columns=without_names(case.columns))
         for case, name in zip(cases, patients.names, strict=True)
     ]
-    copies = find_copies(profiles, patients.people)
+    rows, images = all_images(profiles)
+    sets = (sorted({*rows[each].tolist()}) for each in find_copies(images, patients.people[rows]))
+    copies = [list(each) for each in dict.fromkeys(map(tuple, sets)) if len(each) > 1]
     return Cohort(cases, profiles, patients, copies, listed, unreadable)
 
 
-def load_usable_cohort(data: PathLike, layout: Layout, progress: Progress) -> Cohort:
+def load_usable_cohort(data: Any, layout: Layout, progress: Progress) -> Cohort:
     """Load a cohort, check that it is usable, and report how its patients were identified."""
     cohort = load_cohort(data, layout, progress)
     cohort.require_usable()
@@ -117,5 +133,7 @@ def load_usable_cohort(data: PathLike, layout: Layout, progress: Progress) -> Co
     return cohort
 
 
-def _drop_name_columns(case: Case) -> dict[str, str]:
-    return {name: cell for name, cell in case.columns.items() if meaning_of(name) != "name"}
+def all_images(profiles: Sequence[Profile]) -> tuple[Array, list[Profile]]:
+    """Return the row that each image belongs to, and the image's own profile."""
+    rows = np.repeat(np.arange(len(profiles)), [len(each.images) for each in profiles])
+    return rows, [image for profile in profiles for image in profile.images]

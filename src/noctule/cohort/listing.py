@@ -1,22 +1,25 @@
 """List the cases in a label sheet or in class folders, and the files that are left out."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from noctule.cohort.case import IMAGE, SPLIT_NAMES, Case, Split, Target, heading_key, with_ids
+from noctule.cohort.headings import ROLES, Headings
 from noctule.cohort.patients.columns import is_identifier
-from noctule.cohort.sheets import Sheet, open_sheet, require_sheet, sheet_cases
-from noctule.cohort.tables import SHEET_SUFFIXES
-from noctule.foundation.errors import InputError
-from noctule.options import Layout
+from noctule.cohort.sheets import Sheet, open_sheet, require_sheet, sheet_cases, sheet_in_memory
+from noctule.cohort.tables import SHEET_SUFFIXES, is_table
+from noctule.foundation.errors import InputError, join_words
+from noctule.options import Layout, option_of
 from noctule.scans.finding import ARCHIVES, DOUBTFUL, Finds, add_files, find_scans, is_hidden, walk
 from noctule.scans.formats import ARCHIVE_SUFFIXES
 from noctule.scans.reading import files_of, is_dicomdir, locate_source
-from noctule.scans.scan import Source, split_name
+from noctule.scans.scan import Source, source_in_memory, split_name
 
 NOT_CLASS_NAMES = {"images", "imgs", "scans", "masks", "labels", "data"}
 UNLISTED = "scans that the sheet does not list"
@@ -38,15 +41,26 @@ class Listing:
         """Return the assumptions that were made to read the sheets."""
         return [sheet.note for sheet in self.sheets if sheet.note]
 
+    @property
+    def headings(self) -> Headings:
+        """Return the headings of each role's columns. Class folders have none."""
+        return self.sheets[0].headings if self.sheets else {}
+
     def files(self) -> list[Path]:
         """Return every file that a run on these cases reads."""
         masks = [Source(case.target.mask) for case in self.cases if case.target.mask]
-        sources = [*(source for case in self.cases for source in case.inputs.values()), *masks]
+        sources = [*(source for case in self.cases for source in case.sources), *masks]
         return [*(s.path for s in self.sheets), *(f for s in sources for f in files_of(s))]
 
 
-def list_labelled(data: Path, layout: Layout) -> Listing:
-    """List the cases of a label sheet, a folder that contains one, or a folder of class folders."""
+def list_labelled(given: Any, layout: Layout) -> Listing:
+    """List the cases of a sheet, a data frame, a folder with a sheet, or a folder of classes."""
+    if is_table(given):
+        sheet = sheet_in_memory(given, layout)
+        return Listing(with_ids(sheet_cases(sheet)), [sheet], {})
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"The data is a {type(given).__name__}. Give a path or a data frame.")
+    data = Path(given).expanduser()
     if data.name.lower().endswith(ARCHIVE_SUFFIXES) and data.is_file():
         raise InputError(f"{data} is an archive. Unpack (unzip) it, and give the folder.")
     if is_dicomdir(data):
@@ -74,38 +88,72 @@ def list_labelled(data: Path, layout: Layout) -> Listing:
     return Listing(with_ids(cases), [found], {UNLISTED: unlisted, **doubtful})
 
 
-def list_inputs(inputs: Sequence[Path], layout: Layout, *, volumes: bool) -> Listing:
-    """List a case for every possible scan in the given files, folders and sheets."""
+def list_inputs(inputs: Sequence[Any], layout: Layout, *, volumes: bool) -> Listing:
+    """List a case for every possible scan in files, folders, sheets, data frames and arrays."""
     cases: list[Case] = []
     sheets: list[Sheet] = []
-    passed_over: dict[str, list[Path]] = {}
-    for path in (each.parent if is_dicomdir(each) else each for each in inputs):
-        if path.is_dir():
-            # The folder's label sheet says which files are masks, and gives pixel sizes.
-            named = filter(Path.is_file, (path / f"labels{suffix}" for suffix in SHEET_SUFFIXES))
-            sheet = next((open_sheet(file, layout, labelled=False) for file in named), None)
-            listed = sheet_cases(sheet, labelled=False) if sheet and sheet.rows else []
-            finds = _find_unlisted(path, listed, volumes=volumes)
-            # These files will fail to read, so that each gets an output row with the reason.
-            finds.sources += [Source(f) for k in DOUBTFUL for f in finds.passed_over.pop(k, ())]
-            cases += listed + [Case(s.path.as_posix(), {IMAGE: s}) for s in finds.sources]
-            sheets += [sheet] if sheet else []
-            for kind, files in finds.passed_over.items():
-                passed_over.setdefault(kind, []).extend(files)
-        elif path.suffix.lower() in SHEET_SUFFIXES and path.is_file():
-            sheets.append(require_sheet(path, layout, labelled=False))
-            cases += sheet_cases(sheets[-1], labelled=False)
+    passed_over: defaultdict[str, list[Path]] = defaultdict(list)
+    # With more than one input for each case, only a sheet can say what belongs together.
+    needed = [name for role in ("path", "roi", "clinical") for name in layout.headings(role)]
+    needs_sheet = len(needed) > len(layout.headings("path")[:1])
+    if inputs and all(isinstance(each, Mapping) for each in inputs):
+        inputs = [list(inputs)]
+    for place, given in enumerate(inputs, 1):
+        listed, sources = _open_input(given, f"image {place}", layout, volumes, passed_over)
+        if needs_sheet and not listed:
+            name = given if isinstance(given, str | os.PathLike) else f"image {place}"
+            raise InputError(
+                f"{name} is not a sheet, and each case needs more than a single scan. Give a sheet "
+                f"of paths that has the columns {join_words([*map(repr, needed)])}."
+            )
+        if listed:
+            sheets.append(listed[0])
+            cases += listed[1]
+        if needs_sheet:
+            passed_over[UNLISTED] += [source.path for source in sources]
         else:
-            cases.append(Case(path.as_posix(), {IMAGE: Source(path)}))
-    if not cases or not any(split_name(path)[0].exists() for path in inputs):
-        names = ", ".join(map(str, inputs[:5])) or "the inputs"
+            cases += [Case(source.path.as_posix(), {IMAGE: source}) for source in sources]
+    paths = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+    if not cases or (
+        len(paths) == len(inputs) and not any(split_name(p)[0].exists() for p in paths)
+    ):
+        names = ", ".join(map(str, paths[:5])) or "the inputs"
         raise InputError(f"No scan was found at {names}. Give files, folders or a sheet of paths.")
-    return Listing(with_ids(cases), sheets, passed_over)
+    return Listing(with_ids(cases), sheets, dict(passed_over))
+
+
+def _open_input(
+    given: Any, name: str, layout: Layout, volumes: bool, passed_over: dict[str, list[Path]]
+) -> tuple[tuple[Sheet, list[Case]] | None, list[Source]]:
+    """Return any sheet that an input is or holds, with its cases, and the input's other scans."""
+    if is_table(given):
+        frame = sheet_in_memory(given, layout, labelled=False)
+        return (frame, sheet_cases(frame, labelled=False)), []
+    if not isinstance(given, str | os.PathLike):
+        return None, [source_in_memory(given, name)]
+    path = Path(given).expanduser()
+    path = path.parent if is_dicomdir(path) else path
+    if path.suffix.lower() in SHEET_SUFFIXES and path.is_file():
+        table = require_sheet(path, layout, labelled=False)
+        return (table, sheet_cases(table, labelled=False)), []
+    if not path.is_dir():
+        return None, [Source(path)]
+    # The folder's label sheet says which files are masks, and gives pixel sizes.
+    named = filter(Path.is_file, (path / f"labels{suffix}" for suffix in SHEET_SUFFIXES))
+    sheet = next((open_sheet(file, layout, labelled=False) for file in named), None)
+    cases = sheet_cases(sheet, labelled=False) if sheet and sheet.rows else []
+    finds = _find_unlisted(path, cases, volumes=volumes)
+    # These files will fail to read, so that each gets an output row with the reason.
+    finds.sources += [Source(file) for kind in DOUBTFUL for file in finds.passed_over.pop(kind, ())]
+    for kind, files in finds.passed_over.items():
+        passed_over[kind] += files
+    return (sheet, cases) if sheet else None, finds.sources
 
 
 def _find_unlisted(folder: Path, listed: Sequence[Case], *, volumes: bool) -> Finds:
     """Find the files in `folder` that are not scans or masks of the listed cases."""
-    paths = (path for case in listed for path in (case.source.path, case.target.mask) if path)
+    paths = [source.path for case in listed for source in case.sources]
+    paths += [case.target.mask for case in listed if case.target.mask]
     known, finds = {each for path in paths for each in _covered_paths(path)}, Finds()
     for parent, files in walk(folder):
         if known.isdisjoint([parent, *parent.parents]):
@@ -150,8 +198,9 @@ def _list_class_folders(data: Path, files: Sequence[Path], layout: Layout) -> Li
     labels = {heading_key(case.target.label) for case in cases}
     if files and (len(labels) < 2 or labels & NOT_CLASS_NAMES):
         return require_sheet(files[0], layout)  # the error will say what the sheet lacks
-    given = (field.name for field in fields(Layout) if getattr(layout, field.name))
-    for option in (name for name in given if name != "patient_pattern"):
+    given = [option_of(role) for role in ROLES if layout.headings(role)]
+    given += ["encoding"] if layout.encoding else []
+    for option in given:
         raise InputError(
             f"--{option.replace('_', '-')} is for a label sheet, and {data} was read as class "
             "folders. Leave it out, or give the sheet's path."
@@ -212,4 +261,6 @@ def _folder_case(source: Source, root: Path) -> Case:
             break
     label, *inner = [name.strip() for name in folders] or [""]
     path = source.path.relative_to(root).as_posix()
-    return Case(path, {IMAGE: source}, Target(label), split=split, folders=tuple(inner))
+    return Case(
+        path, {IMAGE: source}, Target(label, labels=(label,)), split=split, folders=tuple(inner)
+    )

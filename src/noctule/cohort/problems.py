@@ -33,9 +33,15 @@ def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
 
 
 def conflicting_copies(cohort: Cohort) -> list[Sequence[int]]:
-    return [
-        rows for rows in cohort.copies if len({cohort.cases[row].target.label for row in rows}) > 1
-    ]
+    return [rows for rows in cohort.duplicates if len(_by_target(cohort, rows)) > 1]
+
+
+def _by_target(cohort: Cohort, rows: Sequence[int]) -> dict[str, int]:
+    """Return one row for each different target. Different regions may have different ones."""
+    if len({cohort.profiles[row].region for row in rows}) > 1:
+        return {}
+    targets = (cohort.cases[row].target for row in rows)
+    return {repr((each.label, each.values)): row for row, each in zip(rows, targets, strict=True)}
 
 
 def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
@@ -89,14 +95,14 @@ def _suggest_option(cases: Sequence[Case]) -> str:
 
 
 def _about_copies(cohort: Cohort) -> Iterator[str]:
-    if copies := cohort.copies:
+    if copies := cohort.duplicates:
         yield (
             f"Found {count(sum(len(rows) - 1 for rows in copies), 'redundant image')} in "
             f"{count(len(copies), 'set')} of copies, {_such_as(cohort, copies[0])}. "
             "Copies stay in one fold and count as one patient in the intervals."
         )
     if conflicts := conflicting_copies(cohort):
-        rows = {cohort.cases[row].target.label: row for row in conflicts[0]}.values()
+        rows = _by_target(cohort, conflicts[0]).values()
         yield (
             f"Labels conflict within {count(len(conflicts), 'set')} of copies, "
             f"{_such_as(cohort, rows)}. Correct them."
@@ -145,7 +151,7 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
         )
     if blank := [row for row, profile in enumerate(cohort.profiles) if profile.blank]:
         yield f"Found {count(len(blank), 'blank image')}, {_such_as(cohort, blank)}."
-    if len({len(profile.shape) for profile in cohort.profiles}) > 1:
+    if len({len(each.shape) for each in cohort.profiles if not each.others}) > 1:
         yield "2D images and volumes are mixed. A classifier takes one kind or the other."
 
 

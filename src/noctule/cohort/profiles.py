@@ -1,7 +1,7 @@
 """Summarise each scan in a few kilobytes, so that the audit reads it only once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import find_objects
@@ -15,6 +15,7 @@ from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.orientation import doubt_about_sides, upright
 from noctule.scans.readers.pictures import border_of
 from noctule.scans.reading import UnreadableError, read_source
+from noctule.scans.regions import read_region
 from noctule.scans.scan import MAX_VOXELS, MAX_VOXELS_SEARCHED, Request, Scan
 
 THUMBNAIL = 64  # pixels a side; the hashes in stored models depend on it
@@ -49,6 +50,8 @@ class Profile:
         sides: why left and right are uncertain, if they are.
         border: the mean and spread of the outermost pixels, in the file's own values.
         blank: whether the image is almost empty.
+        region: a hash of the case's region, if it has one.
+        others: the profiles of the case's further images.
     """
 
     digest: str
@@ -62,16 +65,40 @@ class Profile:
     border: tuple[float, float]
     blank: bool
     mask: MaskSummary | None
+    region: str = ""
+    others: tuple["Profile", ...] = ()
+
+    @property
+    def images(self) -> tuple["Profile", ...]:
+        """Return a profile for each of the case's images."""
+        return self, *self.others
 
 
-def profile_case(case: Case) -> Profile | UnreadableError:
-    """Read a case's scan and mask. An error is returned, so that all can be listed together."""
+def profile_case(case: Case, heading: str = "region") -> Profile | UnreadableError:
+    """Read a case's files. An error is returned, so that all errors can be listed together.
+
+    `heading` is that of the regions' column.
+    """
     max_voxels = MAX_VOXELS_SEARCHED if case.target.mask and not case.target.label else MAX_VOXELS
+    first, *others = case.inputs.values()
     try:
-        scan = read_source(case.source, Request(max_voxels)).with_pixel_size(case.pixel_mm)
+        scan = read_source(first, Request(max_voxels)).with_pixel_size(case.pixel_mm)
         mask = read_mask(case.target.mask, scan) if case.target.mask else None
+        further = tuple(_profile(read_source(source), None) for source in others)
     except UnreadableError as error:
         return error
+    try:
+        region = _digest(read_region(case.region, scan)) if case.region else ""
+    except UnreadableError as error:
+        return UnreadableError(error.path, f"{error.reason} ({case.place(heading)})")
+    return replace(_profile(scan, mask), region=region, others=further)
+
+
+def _digest(inside: Array) -> str:
+    return xxh3_128(np.packbits(inside).data).hexdigest()
+
+
+def _profile(scan: Scan, mask: Mask | None) -> Profile:
     values = upright(scan).apply(scan.pixels)
     digest = xxh3_128(repr(values.shape).encode())
     for plane in values:
@@ -108,5 +135,4 @@ def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
         values, near = pixels[around], numbers[around]
         inside, outside = values[near == number], values[near == 0]
         dark.append(bool(outside.size and inside.mean() < outside.mean()))
-    digest = xxh3_128(np.packbits(mask.inside).data).hexdigest()
-    return MaskSummary(digest, tuple(spans), tuple(dark), mask.labels, mask.sides)
+    return MaskSummary(_digest(mask.inside), tuple(spans), tuple(dark), mask.labels, mask.sides)

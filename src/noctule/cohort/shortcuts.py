@@ -69,7 +69,8 @@ def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
         yield name, [profile.tags.get(tag) for profile in profiles]
     for column in cohort.cases[0].columns:
         cells = [spelling_key(case.columns[column]) for case in cohort.cases]
-        if is_patient_column(cohort.cases, column):
+        is_input = column in cohort.listed.headings.get("clinical", ())
+        if is_input or is_patient_column(cohort.cases, column):
             continue
         try:
             numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])

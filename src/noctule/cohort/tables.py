@@ -4,11 +4,13 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from noctule.foundation.errors import InputError
+from noctule.scans.scan import Scan, Source, source_in_memory
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
@@ -16,6 +18,7 @@ SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
 MAX_BYTES = 200_000_000
 MAX_ROWS = 500_000
 MAX_CELLS = 20_000_000
+NULLS = ("None", "nan", "<NA>", "NaT")  # how the libraries of data frames print an empty cell
 INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\0\x1a\u200b\u200e\u202a\u202c\ufeff]")
 
 Row = tuple[int, list[str]]  # the row number that an editor shows, and the cells
@@ -65,6 +68,39 @@ def open_table(path: Path, encoding: str | None = None) -> Table:
                 "wrong, give its encoding, such as --encoding gbk or --encoding shift_jis."
             )
     return Table((_text_rows(path, text, separator) for separator in ",;\t|"), note)
+
+
+def table_in_memory(data: Any) -> tuple[Table, dict[str, Source]]:
+    """Read a pandas or Polars frame, or a list of mappings, as text.
+
+    A cell may also hold an image. It gets a name as its text, under which it is returned.
+    """
+    import narwhals
+
+    if any(getattr(getattr(data, "index", None), "names", ())):
+        data = data.reset_index()  # a pandas index may hold the patients
+    if not isinstance(data, list):
+        frame = narwhals.from_native(data)
+        data = (frame.collect() if hasattr(frame, "collect") else frame).rows(named=True)
+    header, images = list(dict.fromkeys(name for row in data for name in row)), {}
+
+    def text(cell: Any, name: str) -> str:
+        if isinstance(cell, Scan) or len(getattr(cell, "shape", ())) > 1:
+            images[name] = source_in_memory(cell, name)
+            return name
+        return "" if str(cell) in NULLS and not isinstance(cell, str) else _as_text(cell)
+
+    rows = [
+        (line, [text(row.get(name), f"{name} {line}") for name in header])
+        for line, row in enumerate(data, 1)
+    ]
+    return Table(iter([iter([(0, list(map(_as_text, header))), *rows])])), images
+
+
+def is_table(data: Any) -> bool:
+    """Return whether an argument is a table in memory rather than a path or an image."""
+    is_rows = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+    return is_rows or hasattr(data, "collect_schema") or hasattr(data, "columns")
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:

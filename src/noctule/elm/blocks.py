@@ -1,5 +1,6 @@
 """A kernel ELM on several blocks of features, with a searched weight for each block."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -32,12 +33,22 @@ class FittedBlocks:
 
 
 def fit_blocks(
-    blocks: dict[str, Tensor], start: Mapping[str, float], targets: Targets, searcher: Searcher
+    blocks: dict[str, Tensor],
+    start: Mapping[str, float],
+    targets: Targets,
+    searcher: Searcher,
+    *,
+    ridge: float = START_RIDGE,
+    prior: float = 0.0,
 ) -> FittedBlocks:
     """Fit an ELM with the kernel exp(-sum over blocks of weight x mean squared difference).
 
     The weights and the ridge are tuned on leave-one-patient-out error. `blocks` is emptied to free
     memory for the kernel.
+
+    Args:
+        ridge: where its search starts.
+        prior: the precision of a log-normal prior that holds each value near its start.
     """
     scalings, centres = {}, {}
     for name in list(blocks):
@@ -53,10 +64,13 @@ def fit_blocks(
     def cost(values: Array) -> float:
         weights = torch.from_numpy(values[:-1]).to(distances)
         kernel = torch.tensordot(-weights, distances, 1).exp_()
-        return float(sampled.squared_error(kernel_readout(kernel, sampled, values[-1]).out_of_fold))
+        error = sampled.squared_error(kernel_readout(kernel, sampled, values[-1]).out_of_fold)
+        return float(error) * math.exp(
+            prior * np.square(np.log(values / initial)).sum() / len(rows)
+        )
 
     shares = np.array([start[name] for name in centres])
-    initial = np.r_[START_WIDTH * shares / shares.sum(), START_RIDGE]
+    initial = np.r_[START_WIDTH * shares / shares.sum(), ridge]
     bounds = np.outer(initial, [1 / SEARCH_FACTOR, SEARCH_FACTOR])
     result = searcher.run(
         lambda batch: [cost(values) for values in batch], bounds, initial, kinds="log"
@@ -65,9 +79,19 @@ def fit_blocks(
     exponent = torch.zeros(len(targets.labels), len(targets.labels), device=distances.device)
     for name, block in centres.items():
         _add_distances(exponent, block, -values[name])
-    readout = kernel_readout(exponent.exp_(), targets, values["ridge"])
+    readout = kernel_readout(kernel := exponent.exp_(), targets, values["ridge"])
+    # The search shares one solve among all outputs. Now each leaves out its own unknown rows.
+    for known, columns in targets.known_parts():
+        own = kernel_readout(kernel[known][:, known], targets.take(known), values["ridge"])
+        readout.weights[:, columns] = 0
+        for whole, part in ((readout.weights, own.weights), (readout.out_of_fold, own.out_of_fold)):
+            whole[known[:, None] & columns] = part[:, columns].flatten()
     parts = {
-        name: {**scalings[name], "centres": centres[name], "weight": torch.tensor([values[name]])}
+        name: {
+            **scalings[name],
+            "centres": centres[name],
+            "weight": kernel.new_tensor([values[name]]),
+        }
         for name in centres
     }
     state = {**nest(**parts), "dual": readout.weights}

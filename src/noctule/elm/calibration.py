@@ -12,6 +12,7 @@ from noctule.foundation.types import Array
 
 OFFSET_PRIOR = 5.0  # the strength, counted in patients, of the prior that the offsets are zero
 SMALLEST_GAIN = 0.02  # a negative gain would turn noise into a reversed classifier
+MIN_CORRELATION = 0.02  # the same for a line
 GAIN_BOUNDS = (0.5, 32.0)  # the range that suits scores which were fitted to one-hot targets
 
 
@@ -86,3 +87,17 @@ def _fit_softmax(
     start, bounds = np.r_[1.0, np.zeros(classes)], [gain_bounds, *[(None, None)] * classes]
     result = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B")
     return float(result.x[0]), result.x[1:], float(result.fun)
+
+
+def fit_line(scores: Array, values: Array, *, match_spread: bool = False) -> tuple[float, float]:
+    """Return the slope and intercept that predict the values from out-of-fold scores.
+
+    The slope is that of least squares, or with `match_spread` the one that gives the predictions
+    the values' own spread. It is positive, since noise must not reverse a model.
+    """
+    scores, spread = scores.astype(float), float(values.std())
+    unit = (scores - scores.mean()) / (deviation := float(scores.std()) or 1.0)
+    slope = (
+        spread if match_spread else max(float(unit @ values / len(unit)), MIN_CORRELATION * spread)
+    )
+    return slope / deviation, float(values.mean() - slope / deviation * scores.mean())

@@ -1,28 +1,25 @@
-"""The base class of the classifiers, and the conversion of scikit-learn's arguments to tensors.
+"""The estimators' base classes, and the conversion of scikit-learn's arguments to tensors.
 
-All classifiers standardise their input, take `sample_weight` and `groups` in `fit`, and choose
-their ridge by exact leave-one-group-out error. `predict_proba` is a softmax whose temperature is
-fitted to those out-of-fold scores.
+All estimators standardise their input, take `sample_weight` and `groups` in `fit`, and choose
+their ridge by exact leave-one-group-out error.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from noctule.elm.calibration import fit_gain
 from noctule.elm.preprocessing import Targets
 from noctule.elm.readout import CHUNK_ROWS, Readout
 from noctule.foundation.checkpoint import State
@@ -33,6 +30,8 @@ from noctule.search.searcher import Searcher, SearchSettings
 
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 Ridge = Literal["auto"] | float
+Samples = tuple[Tensor, Array, Targets]
+"""Centred features, their centre, and the targets."""
 
 SMALL_INPUT = 200_000  # with fewer values than this, float64 takes almost no extra time
 
@@ -43,44 +42,56 @@ class BaseELM(BaseEstimator):  # type: ignore[misc]
     """The parameters that every estimator has.
 
     Args:
-        class_weight: None, "balanced", or a weight for each class.
         device: where `fit` runs: "auto", "cpu", "cuda" or "mps".
     """
 
-    class_weight: ClassWeight = None
     device: str = "auto"
     random_state: Any = 0
 
 
-class BaseELMClassifier(ClassifierMixin, BaseELM, ABC):  # type: ignore[misc]
-    classes_: Array
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForClasses(BaseELM):
+    """An estimator that is fitted to classes.
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to X (samples, features). Rows of one group are always held out together."""
-        hardware = choose_hardware(self.device, getattr(self, "precision", "auto"))
-        features, self.origin_, targets = prepare_samples(
-            self, X, y, sample_weight, groups, hardware.device
-        )
-        state, readout = self._fit(features, targets, hardware, seed_of(self.random_state))
-        self.gain_ = fit_gain(readout.out_of_fold, targets.take(readout.rows))[0]
+    Args:
+        class_weight: None, "balanced", or a weight for each class.
+    """
+
+    class_weight: ClassWeight = None
+
+    def _class_samples(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, device: torch.device
+    ) -> Samples:
+        """Validate the input, and set `classes_`."""
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], order="C")
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"y holds 1 class, {self.classes_[0]!r}; at least two are needed.")
+        weights = check_sample_weight(sample_weight, len(X))
+        if self.class_weight is not None:
+            used = weights > 0
+            present = np.unique(y[used])
+            by_class = compute_class_weight(
+                self.class_weight, classes=present, y=y[used], sample_weight=weights[used]
+            )
+            weights = weights * by_class[np.searchsorted(present, y).clip(max=len(present) - 1)]
+        return merge_samples(X, labels, weights, groups, device)
+
+
+class Machine(BaseELM, ABC):
+    """An ELM, whatever its targets are. A subclass gives it a hidden layer or a kernel."""
+
+    def _hardware(self) -> Hardware:
+        return choose_hardware(self.device, getattr(self, "precision", "auto"))
+
+    def _fit_samples(self, samples: Samples) -> Readout:
+        features, self.origin_, targets = samples
+        state, readout = self._fit(features, targets, self._hardware(), seed_of(self.random_state))
         self.state_ = {name: array.cpu().numpy() for name, array in state.items()}
-        return self
+        return readout
 
-    def decision_function(self, X: Any) -> Array:
-        """Return the log-odds, of shape (samples,) for two classes and else (samples, classes)."""
-        logits = self._logits(X)
-        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the probabilities (samples, classes), in the order of `classes_`."""
-        return np.asarray(softmax(self._logits(X), axis=1))
-
-    def predict(self, X: Any) -> Array:
-        """Return the most probable class of each sample."""
-        likeliest = self._logits(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
-
-    def _logits(self, X: Any) -> Array:
+    def _score_rows(self, X: Any) -> Array:
         check_is_fitted(self, "state_")
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
         state = {name: torch.tensor(array) for name, array in self.state_.items()}
@@ -88,7 +99,7 @@ class BaseELMClassifier(ClassifierMixin, BaseELM, ABC):  # type: ignore[misc]
             X[start : start + CHUNK_ROWS] - self.origin_ for start in range(0, len(X), CHUNK_ROWS)
         )
         scores = [self._scores(state, torch.from_numpy(c).to(state["mean"].dtype)) for c in chunks]
-        return np.asarray(self.gain_ * torch.cat(scores).double().numpy())
+        return torch.cat(scores).double().numpy()
 
     @abstractmethod
     def _fit(
@@ -115,33 +126,18 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def prepare_samples(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any, device: torch.device
-) -> tuple[Tensor, Array, Targets]:
-    """Validate the input, set `classes_`, and return centred features, their centre and targets.
+def merge_samples(
+    X: Array, labels: Array, weights: Array, groups: Any, device: torch.device
+) -> Samples:
+    """Convert validated input to tensors. `labels` number the different targets from 0.
 
     Duplicate rows are merged and their weights summed. Otherwise a left-out row would be predicted
     from its own copy, and the chosen ridge would be too small.
     """
-    X, y = validate_data(estimator, X, y, dtype=[np.float64, np.float32], order="C")
-    check_classification_targets(y)
-    estimator.classes_, labels = np.unique(y, return_inverse=True)
-    if len(estimator.classes_) < 2:
-        raise InputError(f"y holds 1 class, {estimator.classes_[0]!r}; at least two are needed.")
-    weights = _check_sample_weight(sample_weight, len(X))
-    if estimator.class_weight is not None:
-        present = np.unique(y[weights > 0])
-        by_class = compute_class_weight(
-            estimator.class_weight,
-            classes=present,
-            y=y[weights > 0],
-            sample_weight=weights[weights > 0],
-        )
-        weights = weights * by_class[np.searchsorted(present, y).clip(max=len(present) - 1)]
-    row_ids = _row_ids(X)
+    row_ids, classes = _row_ids(X), int(labels.max()) + 1
     group_ids = row_ids if groups is None else _merge_groups(row_ids, groups)
     used = np.flatnonzero(weights > 0)
-    keys = row_ids[used] * len(estimator.classes_) + labels[used]
+    keys = row_ids[used] * classes + labels[used]
     _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
     rows = used[first]
     # Centre before rounding to float32, which would lose small differences between large values.
@@ -152,12 +148,13 @@ def prepare_samples(
         torch.from_numpy(labels[rows]).to(device),
         torch.from_numpy(np.bincount(merged, weights[used])).to(device, dtype),
         torch.from_numpy(np.unique(group_ids[rows], return_inverse=True)[1]).to(device),
-        len(estimator.classes_),
+        classes,
     )
     return features, centre, targets
 
 
-def _check_sample_weight(sample_weight: Any, count: int) -> Array:
+def check_sample_weight(sample_weight: Any, count: int) -> Array:
+    """Return the weights as an array, or raise InputError."""
     if sample_weight is None:
         return np.ones(count)
     weights: Array = check_array(

@@ -1,60 +1,62 @@
 """The ELM classifiers, with a hidden layer or a kernel, each in a plain and a searched form."""
 
-from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
+import numpy as np
 import torch
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
 from torch import Tensor
 
+from noctule.elm.calibration import fit_gain
 from noctule.elm.hidden_layer import (
     ELMSettings,
-    RidgeSettings,
-    elm_scores,
-    fit_elm,
-    random_layer,
     search_layer,
 )
-from noctule.elm.kernels import Kernel, fit_kernel_elm, tune_kernel
-from noctule.elm.preprocessing import Targets, fit_scaling, standardise
-from noctule.elm.readout import Readout
-from noctule.estimators.base import BaseELMClassifier, Ridge, searcher_of
-from noctule.foundation.checkpoint import State
+from noctule.elm.kernels import Kernel, tune_kernel
+from noctule.elm.preprocessing import Targets
+from noctule.estimators.base import ForClasses, Machine, searcher_of
+from noctule.estimators.machines import BaseKernelMachine, HiddenLayerMachine, KernelMachine
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import Hardware
+from noctule.foundation.types import Array
 from noctule.validation.splits import hold_out
 
 
+class BaseELMClassifier(ClassifierMixin, ForClasses, Machine):  # type: ignore[misc]
+    """`predict_proba` is a softmax whose temperature is fitted to the out-of-fold scores."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to X (samples, features). Rows of one group are always held out together."""
+        samples = self._class_samples(X, y, sample_weight, groups, self._hardware().device)
+        readout = self._fit_samples(samples)
+        self.gain_ = fit_gain(readout.out_of_fold, samples[2].take(readout.rows))[0]
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the log-odds, of shape (samples,) for two classes and else (samples, classes)."""
+        logits = self._score_rows(X) * self.gain_
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probabilities (samples, classes), in the order of `classes_`."""
+        return np.asarray(softmax(self._score_rows(X) * self.gain_, axis=1))
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each sample."""
+        likeliest = self._score_rows(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+
 @dataclass(eq=False, repr=False)
-class ELMClassifier(BaseELMClassifier):
+class ELMClassifier(BaseELMClassifier, HiddenLayerMachine):
     """An extreme learning machine: a random hidden layer and a least-squares output layer.
 
     Args:
         activation: "sigmoid", "tanh" or "relu".
         ridge: "auto", a penalty, or 0 for the plain pseudo-inverse. `ridge_` is the value used.
     """
-
-    hidden_nodes: int = 500
-    _: KW_ONLY
-    activation: str = "sigmoid"
-    ridge: Ridge = "auto"
-
-    def _fit(
-        self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
-    ) -> tuple[State, Readout]:
-        given = {k: v for k, v in self.get_params().items() if k in ELMSettings.model_fields}
-        settings = ELMSettings.of(**{"fitness": "validation", **given})
-        layer = self._hidden_layer(features, targets, settings, hardware, seed)
-        state, readout = fit_elm(features, targets, settings, layer)
-        self.ridge_ = readout.ridge
-        return state, readout
-
-    def _hidden_layer(
-        self, features: Tensor, targets: Targets, elm: ELMSettings, hardware: Hardware, seed: int
-    ) -> Tensor:
-        return random_layer(features.shape[1], elm.hidden_nodes, seed)
-
-    def _scores(self, state: State, features: Tensor) -> Tensor:
-        return elm_scores(state, features, self.activation)
 
 
 @dataclass(eq=False, repr=False)
@@ -92,37 +94,7 @@ class SwarmELMClassifier(ELMClassifier):
 
 
 @dataclass(eq=False, repr=False)
-class BaseKernelELMClassifier(BaseELMClassifier):
-    kernel: str = "rbf"
-    _: KW_ONLY
-    degree: int = 3
-    max_centres: int = 2000
-
-    def _fit(
-        self, features: Tensor, targets: Targets, hardware: Hardware, seed: int
-    ) -> tuple[State, Readout]:
-        if self.max_centres < 1:
-            raise InputError(f"max_centres is {self.max_centres}; it must be 1 or more.")
-        scaling = fit_scaling(features, targets.weights)
-        features = standardise(scaling, features)
-        self.kernel_, ridge = self._kernel_and_ridge(features, targets, seed)
-        centres, readout = fit_kernel_elm(
-            features, targets, self.kernel_, ridge, self.max_centres, seed
-        )
-        self.ridge_ = readout.ridge
-        return {**scaling, "centres": centres, "output": readout.weights}, readout
-
-    def _scores(self, state: State, features: Tensor) -> Tensor:
-        return self.kernel_(standardise(state, features), state["centres"]) @ state["output"]
-
-    @abstractmethod
-    def _kernel_and_ridge(
-        self, features: Tensor, targets: Targets, seed: int
-    ) -> tuple[Kernel, float | None]: ...
-
-
-@dataclass(eq=False, repr=False)
-class KernelELMClassifier(BaseKernelELMClassifier):
+class KernelELMClassifier(BaseELMClassifier, KernelMachine):
     """An ELM with a kernel in place of its hidden layer.
 
     Args:
@@ -134,20 +106,9 @@ class KernelELMClassifier(BaseKernelELMClassifier):
         max_centres: with more rows than this, a Nystrom approximation on this many rows is used.
     """
 
-    _: KW_ONLY
-    gamma: float = 0.5
-    frequency: float = 0.5
-    ridge: Ridge = "auto"
-
-    def _kernel_and_ridge(
-        self, features: Tensor, targets: Targets, seed: int
-    ) -> tuple[Kernel, float | None]:
-        ridge = RidgeSettings.of(ridge=self.ridge).fixed_ridge
-        return Kernel(self.kernel, self.gamma, self.frequency, self.degree), ridge
-
 
 @dataclass(eq=False, repr=False)
-class TunedKernelELMClassifier(BaseKernelELMClassifier):
+class TunedKernelELMClassifier(BaseELMClassifier, BaseKernelMachine):
     """A kernel ELM whose ridge, width and frequency are searched. See `kernel_` and `search_`."""
 
     _: KW_ONLY

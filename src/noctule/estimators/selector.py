@@ -8,14 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from noctule.elm.kernels import Kernel, select_features
 from noctule.elm.preprocessing import fit_scaling, standardise
-from noctule.estimators.base import BaseELM, prepare_samples, searcher_of, seed_of
+from noctule.estimators.base import ForClasses, searcher_of, seed_of
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.types import Array
 
 
 @dataclass(eq=False, repr=False)
-class SwarmFeatureSelector(SelectorMixin, BaseELM):  # type: ignore[misc]
+class SwarmFeatureSelector(SelectorMixin, ForClasses):  # type: ignore[misc]
     """Select the features that give a kernel ELM the lowest leave-one-group-out error.
 
     Args:
@@ -36,7 +36,7 @@ class SwarmFeatureSelector(SelectorMixin, BaseELM):  # type: ignore[misc]
         if self.share is not None and not 0 < self.share <= 1:
             raise InputError(f"share is {self.share}; it must be in (0, 1], or None.")
         device = choose_hardware(self.device).device
-        features, _, targets = prepare_samples(self, X, y, sample_weight, groups, device)
+        features, _, targets = self._class_samples(X, y, sample_weight, groups, device)
         features = standardise(fit_scaling(features, targets.weights), features)
         kept, self.search_ = select_features(
             features,

@@ -1,4 +1,4 @@
-"""Reading and preparing scans, and extracting their features."""
+"""Extracting the features of prepared scans."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,7 @@ from noctule.features.cache import FeatureCache
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.types import Array
 from noctule.foundation.workers import stop_if_abandoned
-from noctule.scans.reading import UnreadableError, read_source
-from noctule.scans.scan import Source
-from noctule.scans.views import Views, ViewSettings, prepare_views
+from noctule.scans.views import Views
 
 Features = Mapping[str, Tensor]
 """One scan's named arrays, on the CPU."""
@@ -38,46 +36,23 @@ PIXELS = Extractor(lambda images: {"images": images})
 
 @dataclass(frozen=True)
 class FeatureLoader:
-    """Reads scans, prepares their views and extracts features, with one row for each view.
+    """Extracts features in batches, or takes them from the cache. They have a row for each view.
 
     Attributes:
-        dimensions: 2 for images and 3 for volumes.
         pad_batches: whether to pad short batches. The size of a batch changes the last digits of a
             feature, and training must give the same result whichever scans were in the cache.
     """
 
-    view: ViewSettings
     extractor: Extractor
-    dimensions: int
     hardware: Hardware
     cache: FeatureCache | None = None
     pad_batches: bool = False
 
-    def views(self, source: Source) -> Views | UnreadableError:
-        """Read a scan and prepare it for the extractor, or return why that failed."""
-        try:
-            scan = read_source(source)
-        except UnreadableError as error:
-            return error
-        if scan.pixels.ndim != self.dimensions:
-            kinds = {2: "2D image", 3: "volume"}
-            reason = (
-                f"it is a {kinds[scan.pixels.ndim]}, and the model takes {kinds[self.dimensions]}s"
-            )
-            return UnreadableError(source.path, reason)
-        return prepare_views(scan, self.view)
-
-    def load(self, sources: Sequence[Source]) -> list[Features | UnreadableError]:
-        """Return each scan's features, or why it could not be read."""
-        prepared = [self.views(source) for source in sources]
-        readable = [views.images for views in prepared if isinstance(views, Views)]
-        features = iter(self._cached(readable))
-        return [
-            {**next(features), SLICES: torch.tensor(views.slices.tolist())}
-            if isinstance(views, Views)
-            else views
-            for views in prepared
-        ]
+    def load(self, scans: Sequence[Views]) -> list[Features]:
+        """Return each scan's features."""
+        features = self._cached([views.images for views in scans])
+        slices = (torch.tensor(views.slices.tolist()) for views in scans)
+        return [{**own, SLICES: indices} for own, indices in zip(features, slices, strict=True)]
 
     def _cached(self, scans: list[Array]) -> list[Features]:
         cache, key = self.cache, self.extractor.cache_key

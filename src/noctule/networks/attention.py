@@ -19,9 +19,9 @@ from itertools import islice
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import one_hot
 
-from noctule.elm.preprocessing import balanced_weights
+from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
@@ -120,8 +120,7 @@ class Attended:
 
 def train_attention(
     tokens: Tokens,
-    labels: Tensor,
-    classes: int,
+    targets: Targets,
     folds: Tensor,
     settings: AttentionSettings,
     seed: int,
@@ -130,6 +129,7 @@ def train_attention(
     random, device = torch.Generator().manual_seed(seed), tokens.hardware.device
     mean, deviation, whitening = _fit_whitening(tokens.sample(WHITENING_SAMPLE, random))
     members, readers, width = settings.members, settings.readers, len(mean)
+    classes, is_trained = targets.classes, (1 - one_hot(folds, members).T).to(device)
     # All members start alike, so that their heads stay interchangeable.
     start = INITIAL_SCALE * torch.randn(readers, classes, width, generator=random)
     values = start.repeat(members, 1, 1, 1).to(device).requires_grad_()
@@ -146,7 +146,7 @@ def train_attention(
         weight_decay=0.0,
         fused=True,
     )
-    weights = balanced_weights(labels) * (1 - one_hot(folds, members).T) * members / (members - 1)
+    weights = targets.weights * is_trained * members / (members - 1)
     steps = list(islice(_training_batches(tokens, settings, random), settings.most_steps))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(steps))
     for rows in steps:
@@ -158,10 +158,9 @@ def train_attention(
         class_scores = class_scores.unflatten(1, (readers, classes))
         per_view = (attention[:, :readers, None] * class_scores).sum(-1)
         logits = torch.einsum("mrsv,mrcv->mcs", share[:, :readers], per_view)
-        truth = labels[rows].expand(members, -1).to(device)
-        loss = cross_entropy(logits, truth, reduction="none", label_smoothing=LABEL_SMOOTHING)
-        loss = loss + cross_entropy(soft_maximum[:, readers:] + biases, truth, reduction="none")
-        loss = (loss * weights[:, rows].to(device)).mean(dim=1).sum()
+        loss = targets.losses(logits, rows, LABEL_SMOOTHING)
+        loss = loss + targets.losses(soft_maximum[:, readers:] + biases, rows)
+        loss = (loss * weights[:, rows]).mean(dim=1).sum()
         optimizer.zero_grad()
         (loss + settings.detector_penalty * directions.square().sum()).backward()
         optimizer.step()

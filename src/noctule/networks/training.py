@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import affine_grid, cross_entropy, grid_sample
+from torch.nn.functional import affine_grid, grid_sample
 
-from noctule.elm.preprocessing import balanced_weights
+from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
@@ -89,7 +89,7 @@ def initialise(module: nn.Module, seed: int) -> None:
 def train_network(
     network: nn.Module,
     images: Sequence[Tensor],
-    labels: Tensor,
+    targets: Targets,
     schedule: ScheduleSettings,
     hardware: Hardware,
     seed: int,
@@ -104,22 +104,21 @@ def train_network(
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
     # Use batches of nearly equal size, because batch normalisation fails on a single image.
-    per_epoch = math.ceil(len(labels) / schedule.batch_size)
+    per_epoch = math.ceil(len(images) / schedule.batch_size)
     steps = max(schedule.epochs * per_epoch, MIN_CYCLE_STEPS)
     cycle = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, schedule.learning_rate, steps, pct_start=WARM_UP_SHARE
     )
-    weights = balanced_weights(labels)
     for epoch in range(1, schedule.epochs + 1):
         network.train()
-        for rows in torch.randperm(len(labels), generator=random).tensor_split(per_epoch):
+        for rows in torch.randperm(len(images), generator=random).tensor_split(per_epoch):
             stop_if_abandoned()
             batch = torch.cat([images[row] for row in rows.tolist()]).to(device) / 255
             with hardware.autocast():
                 logits = network(_augment(batch, random) if schedule.augment else batch)
-            losses = cross_entropy(logits.float(), labels[rows].to(device), reduction="none")
+            losses = targets.losses(logits.float(), rows)
             optimizer.zero_grad()
-            (losses * weights[rows].to(device)).mean().backward()
+            (losses * targets.weights[rows]).mean().backward()
             optimizer.step()
             cycle.step()
         network.eval()

@@ -30,6 +30,7 @@ class Recipe(Settings):
     method: str
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
+    family: ClassVar[str]  # each task names the family of the recipes that can serve it
     citations: ClassVar[tuple[str, ...]] = ()
     distributes_itself: ClassVar[bool] = False  # it sends a cluster its own jobs, not whole folds
 

@@ -11,7 +11,7 @@ Span = tuple[float, float]
 Metrics = Mapping[str, Any]
 """The content of metrics.json, or a part of it."""
 
-PERCENT = "{:.1%}"
+PERCENT, THREE_PLACES = "{:.1%}", "{:.3f}"
 
 
 @dataclass(frozen=True)

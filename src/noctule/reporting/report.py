@@ -100,6 +100,15 @@ class TaskReport(Report, ABC):
             return f"On {count(scans, f'{kind} image')} (patients unknown)"
         return f"On {count(scans, 'scan')} of {count(self.main['patients'], f'{kind} patient')}"
 
+    def words(self, key: str) -> str:
+        """Return a metric of the main part, with its interval, for a sentence."""
+        return in_words(self.main[key], self.METRICS[key].form)
+
+    def unless_above(self, key: str, chance: float) -> Iterator[str]:
+        """Yield a warning if a metric's interval includes what guessing would give."""
+        if (low := self.main[key]["low"]) is None or low <= chance:
+            yield "The result is not clearly above guessing. It does not show that the model works."
+
     def elsewhere(self, key: str) -> list[str]:
         """Return a sentence on this metric in the test set, or in the model's cross-validation."""
         form = self.METRICS[key].form
@@ -121,6 +130,34 @@ class TaskReport(Report, ABC):
         ]
         note = "Brackets give 95% intervals from resampling patients."
         return Table("Overall", ["", *columns], [*rows, *more_rows], note)
+
+    def summary(self) -> Page:
+        page, main = super().summary(), self.main
+        doubts, tables = list(page.doubts), [*page.sections["Results"]]
+        if unfamiliar := main.get("unfamiliar"):
+            scans = f"{unfamiliar:,} of the {main['count']:,} scans"
+            doubts.insert(0, f"{scans} are unlike anything in training.")
+        if "inputs" in main:
+            tables.insert(1, self._inputs_table())
+        return replace(page, doubts=doubts, sections={"Results": tables})
+
+    def _inputs_table(self) -> Table:
+        subsets = self.main["inputs"]
+        shown = {key: self.METRICS[key] for key in next(iter(subsets.values()))}
+        header = [cell for metric in shown.values() for cell in (metric.title, "All minus this")]
+        rows = [["All inputs", *(c for key in shown for c in (self._estimate(self.main, key), ""))]]
+        for title, subset in subsets.items():
+            rows.append([title])
+            for key, metric in shown.items():
+                gain = with_interval(subset[key]["gain"], metric.form.replace(":", ":+"))
+                rows[-1] += [self._estimate(subset, key), gain]
+        return Table(
+            "What each input contributes",
+            ["", *header],
+            rows,
+            "All rows are scored on the same cases and folds, and the differences are paired. A "
+            "case that lacks every image of a row gets the average prediction there.",
+        )
 
     def breakdowns(self) -> Iterator[Block]:
         folds = self.main["folds"]

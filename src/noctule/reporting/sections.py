@@ -76,9 +76,10 @@ def audit_pictures(cohort: "Cohort", audit: Metrics) -> Iterator[Block]:
             f"{short_path(cohort.cases[row].path)}, {size}",
         )
 
-    if cohort.copies:
+    if cohort.duplicates:
         sets = sorted(
-            cohort.copies, key=lambda rows: -len({cohort.cases[row].target.label for row in rows})
+            cohort.duplicates,
+            key=lambda rows: -len({cohort.cases[row].target.label for row in rows}),
         )
         pictures = [
             picture(row, f"Set {number}: {cohort.cases[row].target.label}".rstrip(": "))

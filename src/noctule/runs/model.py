@@ -1,10 +1,11 @@
 """A trained model, and its file: tensors and JSON in one safetensors file."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from noctule.cohort.headings import ModelLayout
 from noctule.cohort.listing import Listing, list_inputs
 from noctule.foundation.checkpoint import CHECKSUM, Checkpoint, State
 from noctule.foundation.errors import InputError
@@ -12,18 +13,20 @@ from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.types import PathLike, Row
 from noctule.foundation.version import VERSION
 from noctule.networks.runtime import Runtime, Weights, WeightsIdentity
-from noctule.options import Layout, OutputOptions
+from noctule.options import Layout, OutputOptions, SheetOptions, as_tuple, option_values
 from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import build_recipe
 from noctule.runs.folder import FORMAT_VERSION, MODEL_FILE, find_result, require_known_format
 from noctule.runs.runner import Runner
+from noctule.runs.writing import carried_columns, case_cells
 from noctule.tasks import task_type
 from noctule.tasks.base import Task
+from noctule.tasks.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A trained classifier or lesion finder.
+    """A trained model of any task.
 
     Attributes:
         recipe: every setting, including how scans are prepared.
@@ -39,26 +42,33 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        """The names of the classes. A lesion finder has none."""
+        """The names of the classes or grades. Other models have none."""
         return list(self.metadata.get("classes", []))
 
     def __repr__(self) -> str:
         return f"Model(recipe={self.recipe.recipe!r}, classes={self.classes})"
 
-    def predict(self, *inputs: PathLike, device: str = "auto") -> list[Row]:
-        """Return the rows that `noctule.predict` would write, without writing anything."""
-        task, cases = self.task(device), self.list_inputs(inputs, Layout()).cases
-        predictor = task.predictor_type(task, self.state, OutputOptions(), scored=False)
-        predictions = Runner(task).predict(predictor, cases)
-        return [
-            {"path": case.path, "patient": case.patient, **prediction.cells}
-            for case, prediction in zip(cases, predictions, strict=True)
-        ]
+    def predict(self, *inputs: Any, device: str = "auto") -> list["PredictedRow"]:
+        """Return the rows that `noctule.predict` would write, without writing anything.
 
-    def list_inputs(self, inputs: Iterable[PathLike], layout: Layout) -> Listing:
-        """List the scans in files, folders and sheets. A model of volumes gets whole series."""
-        paths = [Path(each).expanduser() for each in inputs]
-        return list_inputs(paths, layout, volumes=self.metadata["dimensions"] != 2)
+        An input may be a path, an array, a `Scan`, a data frame, a mapping from a sheet's headings
+        to one case's values, or a list of those.
+        """
+        given = [each for many in inputs for each in as_tuple(many)]
+        task, listed = self.task(device), self.list_inputs(given, SheetOptions())
+        predictor = task.predictor_type(task, self.state, OutputOptions(), scored=False)
+        cases, carried = task.read_inputs(listed.cases), carried_columns(listed, predictor.columns)
+        predictions = zip(cases, Runner(task).predict(predictor, cases), strict=True)
+        return [PredictedRow(case_cells(case, carried), each) for case, each in predictions]
+
+    def layout(self, options: SheetOptions) -> Layout:
+        """Return how to read a sheet: as the user says, or else as in training."""
+        given = option_values(options, Layout if isinstance(options, Layout) else SheetOptions)
+        return ModelLayout(**given, remembered=self.metadata["columns"])
+
+    def list_inputs(self, inputs: Sequence[Any], options: SheetOptions) -> Listing:
+        """List the cases to predict. A model of volumes gets whole DICOM series."""
+        return list_inputs(inputs, self.layout(options), volumes=self.metadata["dimensions"] != 2)
 
     def task(self, device: str, precision: str | None = None) -> Task:
         """Return the model's task on this device. It accepts only the model's own backbones."""
@@ -78,6 +88,20 @@ class Model:
         Checkpoint(self.state, metadata).save(Path(path))
 
 
+class PredictedRow(dict[str, Any]):
+    """A row of predictions.csv.
+
+    Attributes:
+        mask: for a lesion finder, a boolean array on the scan's own grid. Otherwise None.
+        lesions: the rows of lesions.csv that were detected.
+    """
+
+    def __init__(self, cells: Row, prediction: Prediction) -> None:
+        super().__init__(cells | prediction.cells)
+        self.mask = prediction.arrays.get("mask")
+        self.lesions = [row for row in prediction.tables.get("lesions.csv", ()) if row["detected"]]
+
+
 def load(path: PathLike | Model) -> Model:
     """Open a run's folder or its model file. No code in the file is run."""
     if isinstance(path, Model):
@@ -90,8 +114,9 @@ def load(path: PathLike | Model) -> Model:
         if metadata["format_version"] != 1 or CHECKSUM in metadata:  # format 1 had no checksum
             saved.verified()
         learnt = metadata["learnt"]
-        # Early models do not name their task, of which there were two.
-        learnt = {"task": "classification" if "classes" in learnt else "segmentation", **learnt}
+        # Early models name neither their task, of which there were two, nor their columns.
+        task = "classification" if "classes" in learnt else "segmentation"
+        learnt = {"task": task, "columns": {}, **learnt}
         backbones = [WeightsIdentity(**identity) for identity in metadata["backbones"]]
         return Model(build_recipe(metadata["recipe"]), backbones, saved.state, learnt)
     except InputError:

@@ -59,7 +59,9 @@ def report_of(metrics: Metrics) -> Report:
     """Return the writer of these metrics' report."""
     if metrics["task"] != "comparison":
         return report_type(metrics["task"])(metrics)
-    key, reports = metrics["measure"]["key"], map(report_type, NAMES)
+    measure = metrics["measure"]  # format 1 does not name its task
+    key = measure["key"]
+    reports = map(report_type, [measure["task"]] if "task" in measure else NAMES)
     return ComparisonReport(metrics, next(r.METRICS[key] for r in reports if key in r.METRICS))
 
 

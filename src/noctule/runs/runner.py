@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from noctule.cohort.case import Case, Target
-from noctule.cohort.cohort import Cohort
+from noctule.cohort.cohort import Cohort, all_images
 from noctule.features.cache import open_cache
 from noctule.features.extraction import Features
 from noctule.features.store import FeatureStore, open_store
@@ -29,6 +29,7 @@ from noctule.networks.runtime import Runtime
 from noctule.options import OutputOptions
 from noctule.recipes.base import Sample, Training
 from noctule.scans.reading import UnreadableError, reading_workers
+from noctule.scans.scan import Source
 from noctule.tasks.base import Predictor, Task
 from noctule.tasks.evaluation import HeldOutCase
 from noctule.tasks.prediction import Prediction, pack_predictions, unpack_predictions
@@ -71,16 +72,18 @@ class Runner:
         if self.cluster is None:
             return cases
         cases = list(map(_with_absolute_paths, cases))
-        self.cluster.require_files([s.path for case in cases for s in case.inputs.values()])
+        self.cluster.require_files([s.path for case in cases for s in case.sources if not s.scan])
         return cases
 
     def identity(self, cohort: Cohort, plan: Sequence[Fold]) -> str:
         """Return a digest of everything that affects the result of a fold."""
-        task, cases = self.task, [(case.id, case.target.label) for case in cohort.cases]
-        scans = [(p.digest, p.affine, p.spacing, p.mask, p.tags) for p in cohort.profiles]
+        task = self.task
+        cases = [(c.id, [*c.inputs], c.clinical, c.target.values) for c in cohort.cases]
+        images = all_images(cohort.profiles)[1]
+        scans = [(p.digest, p.affine, p.spacing, p.mask, p.region, p.tags) for p in images]
         folds = [(fold.train.tolist(), fold.held_out.tolist(), fold.seed) for fold in plan]
         data = (cases, cohort.groups.tolist(), scans, folds)
-        text = repr((code_checksum(), task.name, task.recipe, task.runtime, data))
+        text = repr((code_checksum(), task.name, task.metadata, task.recipe, task.runtime, data))
         return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
     def cross_validate(self, cohort: Cohort, plan: Sequence[Fold], work: Path) -> CrossValidation:
@@ -125,7 +128,7 @@ class Runner:
 
     def _mapper(self, cases: Sequence[Case]) -> Callable[..., Iterator[Any]]:
         """Return a parallel `map` that reads no more of these cases at once than fit in memory."""
-        sources = [source for case in cases for source in case.inputs.values()]
+        sources = [source for case in cases for source in case.sources]
         return partial(self.runtime.map, workers=reading_workers(sources, self.task.working_copies))
 
     def _prepare(self, cohort: Cohort, rows: Sequence[int], store: FeatureStore) -> list[Sample]:
@@ -226,7 +229,7 @@ def _predict(
 ) -> Iterator[Prediction | UnreadableError]:
     """Predict in batches. Every prediction goes through here, where the targets are removed."""
     size = predictor.batch_size
-    inputs = [replace(case, target=Target()) for case in cases]
+    inputs = [replace(case, target=Target(), columns={}) for case in cases]
     jobs = (
         (inputs[start : start + size], features and features[start : start + size])
         for start in range(0, len(cases), size)
@@ -253,11 +256,10 @@ def _predict_and_score(
 
 
 def _with_absolute_paths(case: Case) -> Case:
-    inputs = {
-        name: replace(
-            each, path=each.path.absolute(), slices=tuple(map(Path.absolute, each.slices))
-        )
-        for name, each in case.inputs.items()
-    }
-    mask = case.target.mask and case.target.mask.absolute()
-    return replace(case, inputs=inputs, target=replace(case.target, mask=mask))
+    def absolute(source: Source) -> Source:
+        slices = tuple(map(Path.absolute, source.slices))
+        return replace(source, path=source.path.absolute(), slices=slices)
+
+    inputs = {name: absolute(source) for name, source in case.inputs.items()}
+    case = replace(case, inputs=inputs, region=case.region and absolute(case.region))
+    return case.with_target(mask=case.target.mask and case.target.mask.absolute())

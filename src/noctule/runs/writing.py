@@ -1,20 +1,25 @@
 """Writing predictions, and the metrics and figures of those that were scored."""
 
+import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.listing import Listing
+from noctule.cohort.patients.columns import without_names
 from noctule.foundation.files import csv_line, write_atomically
-from noctule.foundation.types import PathLike, Row
+from noctule.foundation.types import Row
 from noctule.foundation.version import VERSION
 from noctule.reporting.sections import audit_pictures
 from noctule.runs.folder import FORMAT_VERSION
 from noctule.runs.results import Run, save_run
 from noctule.tasks.base import Task
-from noctule.tasks.evaluation import Evaluation, HeldOutCase
+from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.prediction import Prediction
 
 PREDICTIONS_FILE = "predictions.csv"
@@ -43,7 +48,7 @@ def write_predictions(
                 write_atomically(folder / name, content)
             for name, rows in {PREDICTIONS_FILE: [prediction.cells], **prediction.tables}.items():
                 for row in rows:
-                    cells = {c: identity.get(c, row.get(c, "")) for c in columns[name]}
+                    cells = {c: row.get(c, identity.get(c, "")) for c in columns[name]}
                     files[name].write(csv_line(cells.values()))
                     if name == PREDICTIONS_FILE:
                         written.append(cells)
@@ -70,7 +75,13 @@ def write_scored(
     # Only the final model flags unfamiliar scans, so the folds' cells decide the columns.
     tables = {PREDICTIONS_FILE: list(held_out[0].prediction.cells), **task.tables}
     columns = {name: [*first, *own, *last] for name, own in tables.items()}
-    rows = write_predictions(folder, columns, ((_identify(e), e.prediction) for e in held_out))
+    carried = carried_columns(cohort.listed, columns[PREDICTIONS_FILE])
+    columns[PREDICTIONS_FILE] += carried
+    identified = (
+        ({"fold": e.fold, "repeat": e.repeat or 1, **case_cells(e.case, carried)}, e.prediction)
+        for e in held_out
+    )
+    rows = write_predictions(folder, columns, identified)
     versions = {name: version(name) for name in ("torch", "timm", "numpy", "scipy")}
     hardware = task.runtime.hardware
     metrics = {
@@ -90,14 +101,31 @@ def write_scored(
     return Run(folder, save_run(folder, metrics, figures), rows)
 
 
-def title_of(data: PathLike) -> str:
+def title_of(data: Any) -> str:
     """Return the default heading of a report, which is the name of the data."""
+    if not isinstance(data, str | os.PathLike):
+        return "Data frame"
     path = Path(data).expanduser().resolve()
     if path.stem.lower() == "labels":
         return path.parent.name
     return path.stem if path.is_file() else path.name
 
 
-def _identify(held_out: HeldOutCase) -> Row:
-    case, repeat = held_out.case, held_out.repeat or 1
-    return {"path": case.path, "patient": case.patient, "fold": held_out.fold, "repeat": repeat}
+def carried_columns(listed: Listing, taken: Iterable[str]) -> dict[str, str]:
+    """Return the sheets' other columns, by their names in predictions.csv. Names are left out."""
+    patients = {name for sheet in listed.sheets for name in sheet.headings.get("patient", ())}
+    headings = without_names({heading: "" for case in listed.cases for heading in case.columns})
+    # These are the names that any run's own columns may have, so that all runs agree.
+    taken, carried = {*taken, "fold", "repeat", "error"}, {}
+    for heading in (heading for heading in headings if heading not in patients):
+        name = heading
+        while name in taken or name in carried:
+            name = f"sheet_{name}"
+        carried[name] = heading
+    return carried
+
+
+def case_cells(case: Case, carried: Mapping[str, str]) -> Row:
+    """Return the cells of a row that come from the case itself."""
+    own = {name: case.columns.get(heading, "") for name, heading in carried.items()}
+    return {"path": case.path, "patient": case.patient, **own}

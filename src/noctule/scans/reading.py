@@ -45,7 +45,7 @@ def read_scan(path: str | os.PathLike[str]) -> Scan:
 def read_source(source: Source, request: Request | None = None) -> Scan:
     """Read a scan as `read_scan` does, from a `Source` that may already have been located."""
     with as_unreadable(source.path):
-        return decode(locate_source(source), request or Request())
+        return source.scan or decode(locate_source(source), request or Request())
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def reading_workers(sources: Sequence[Source], copies: int = 1) -> int:
 def files_of(source: Source) -> list[Path]:
     """Return the files that a source may need, without opening any of them."""
     path = split_name(source.path)[0]
-    if source.slices or not path.exists():
+    if source.slices or source.scan or not path.exists():
         return list(source.slices)
     if path.is_dir():
         return [file for file in path.rglob("*") if file.is_file()]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -198,6 +199,7 @@ class Source:
         slices: the DICOM files of the scan. It is empty if `path` is the only file.
         frames: for a file with several echoes or complex parts, the frames of this scan.
         series: an identifier shared by the DICOM files of one series, even across folders.
+        scan: the scan itself, if it was given in memory. `path` is then only a name for it.
     """
 
     path: Path
@@ -205,6 +207,7 @@ class Source:
     series: str = ""
     description: str = ""
     frames: tuple[int, ...] = ()
+    scan: Scan | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -219,3 +222,22 @@ def split_name(path: Path) -> tuple[Path, str]:
         if at and (base := Path(str(path)[:at])).exists():
             return base, str(path)[at + 1 :]
     return path, ""
+
+
+def source_in_memory(image: Any, name: str) -> Source:
+    """Wrap a `Scan` or an array. A last axis of length 3 or 4 in a 3D array is taken for colour."""
+    if isinstance(image, Scan) and "format" in image.tags:
+        return Source(Path(name), scan=image)
+    given = image if isinstance(image, Scan) else Scan(np.asarray(image))
+    values = np.asarray(given.pixels if given.colour is None else given.colour)
+    if values.dtype.kind not in "buif" or values.ndim not in (2, 3) or min(values.shape[:2]) < 2:
+        raise InputError(
+            f"{name} is neither a path nor an image: it is a {type(image).__name__} of shape "
+            f"{values.shape}. Give a 2D or 3D array of numbers, or a list of such arrays."
+        )
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    rgb = values.shape[2:] in ((3,), (4,)) and given.affine is None
+    tags = {**given.tags, "format": "array", "bit depth": str(8 * values.itemsize)}
+    values = values[..., :3] if rgb else values
+    scan = make_scan(values, tags, rgb=rgb, affine=given.affine, steps=given.spacing or ())
+    return Source(Path(name), scan=scan)

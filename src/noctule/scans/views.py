@@ -24,6 +24,7 @@ MAX_ZOOM = 1.5  # cropping further would hide the true size of structures
 # CT has a peak for air near -1000 HU and one for tissue near 0 HU, with few values between them.
 HOUNSFIELD_BINS = (-np.inf, -1100, -900, -700, -500, -100, 100, np.inf)
 MIN_PEAK_FRACTION = 0.01  # of all voxels; a few outliers must not count as air or tissue
+MIN_LUNG_FRACTION = 0.03  # of all voxels; no other modality has many values near -800
 SAMPLE_SIZE = 1e6  # limits the time spent on percentiles and histograms
 SHORT_AXIS = 16  # axes up to this length, such as channels, are not subsampled
 
@@ -42,6 +43,7 @@ class ViewSettings(Settings):
         (40, 400),
         (-600, 1500),
     )
+    ct_crops: bool = False  # models that were trained before this setting did without it
     plane: Plane = "axial"
     slice_mm: float = Field(4.0, gt=0)
     most_slices: int = Field(48, ge=1, le=512)
@@ -55,6 +57,12 @@ class ViewSettings(Settings):
         if len(windows) not in (1, 3):
             raise ValueError("give one [level, width] pair, or three")
         return windows
+
+    def is_ct(self, scan: Scan) -> bool:
+        """Return whether this scan is to be shown in CT windows."""
+        if self.ct != "auto" or scan.colour is not None:
+            return self.ct == "yes"
+        return is_ct(scan, crops=self.ct_crops)
 
     def summary(self, dimensions: int) -> str:
         """Describe the preprocessing in one sentence for a paper's methods section."""
@@ -97,11 +105,7 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
         # Slices are averaged rather than skipped, so that no finding falls between two samples.
         values = np.stack([values[slab].mean(axis=0) for slab in slabs])
         indices = np.array([indices[(slab.start + slab.stop) // 2] for slab in slabs])
-    if settings.ct == "yes" or (settings.ct == "auto" and scan.colour is None and is_ct(scan)):
-        level, width = np.array(settings.ct_window, np.float32).T
-        values = ((values[..., :1] - level) / width + 0.5).clip(0, 1)
-    else:
-        values = scale_robustly(values)
+    values = windowed(values, settings) if settings.is_ct(scan) else scale_robustly(values)
     if settings.trim:
         content = values.max(axis=-1) > BACKGROUND_LEVEL
         filled = content.any(axis=(1, 2)) if content.any() else np.ones(len(content), bool)
@@ -112,21 +116,33 @@ def prepare_views(scan: Scan, settings: ViewSettings) -> Views:
     return Views((255 * np.array(images)).round().clip(0, 255).astype(np.uint8), indices, axis)
 
 
-def is_ct(scan: Scan) -> bool:
+def is_ct(scan: Scan, *, crops: bool = True) -> bool:
     """Return whether the values are Hounsfield units, from DICOM tags or else the histogram."""
     if scan.tags.get("Modality"):
         return scan.tags.get("units") == "Hounsfield"
     counts, _ = np.histogram(spread_sample(scan.pixels), HOUNSFIELD_BINS)
-    _, air, _, between, _, tissue, _ = counts / counts.sum()
+    padding, air, lung, between, _, tissue, _ = counts / counts.sum()
+    if crops and lung > MIN_LUNG_FRACTION and lung > padding:  # a crop of lung shows no air
+        return True
     has_both_peaks = air > MIN_PEAK_FRACTION and tissue > MIN_PEAK_FRACTION
     return bool(has_both_peaks and min(air, tissue) > between)
 
 
-def scale_robustly(values: Array) -> Array:
-    """Scale (slices, rows, columns, channels) to [0, 1], whatever their gain and offset."""
-    low, high = np.percentile(spread_sample(values), PERCENTILES).astype(np.float32)
+def windowed(values: Array, settings: ViewSettings) -> Array:
+    """Map Hounsfield units to [0, 1], with one channel for each window."""
+    level, width = np.array(settings.ct_window, np.float32).T
+    return np.asarray(((values[..., :1] - level) / width + 0.5).clip(0, 1))
+
+
+def scale_robustly(values: Array, whole: Array | None = None) -> Array:
+    """Scale (slices, rows, columns, channels) to [0, 1], whatever their gain and offset.
+
+    If they are only a part of a scan, the `whole` scan sets the scale.
+    """
+    whole = values if whole is None else whole
+    low, high = np.percentile(spread_sample(whole), PERCENTILES).astype(np.float32)
     if high == low:  # the content is so small that both percentiles are background
-        low, high = values.min(), values.max()
+        low, high = whole.min(), whole.max()
     scaled = _remove_hot_pixels((values - low) * (KNEE / np.float32(high - low or 1)))
     # A small bright lesion lies above the upper percentile, so clipping there would erase it.
     bright = scaled > KNEE

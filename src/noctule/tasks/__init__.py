@@ -1,11 +1,12 @@
 """A folder for each kind of target. Nothing outside a task's folder depends on which it is.
 
-Each folder has `task.py` with a `Task` named TASK, and `report.py` with a `TaskReport` named
-REPORT. The folder's name is the task's name in a model and in metrics.json.
+A task's folder has `targets.py` with a `TargetKind` named TARGETS, `task.py` with a `Task` named
+TASK, and `report.py` with a `TaskReport` named REPORT. Only `task.py` loads torch. The folder's
+name is the task's name, for `--task`, in a model and in metrics.json.
 """
 
-import pkgutil
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from noctule.foundation.errors import InputError
@@ -13,8 +14,14 @@ from noctule.foundation.errors import InputError
 if TYPE_CHECKING:
     from noctule.reporting.report import TaskReport
     from noctule.tasks.base import Task
+    from noctule.tasks.targets import TargetKind
 
-NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
+NAMES = sorted(file.parent.name for file in Path(__file__).parent.glob("*/targets.py"))
+
+
+def target_kind(name: str) -> "TargetKind":
+    kind: TargetKind = _module(name, "targets").TARGETS
+    return kind
 
 
 def task_type(name: str) -> "type[Task]":
@@ -23,7 +30,7 @@ def task_type(name: str) -> "type[Task]":
 
 
 def report_type(name: str) -> "type[TaskReport]":
-    """Return the report of the task of this name. It does not load torch."""
+    """Return the writer of a task's report."""
     report: type[TaskReport] = _module(name, "report").REPORT
     return report
 

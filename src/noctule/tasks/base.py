@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import nn
@@ -13,13 +13,13 @@ from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import Checkpoint, State
-from noctule.foundation.errors import InputError, join_words
+from noctule.foundation.errors import InputError
 from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime
 from noctule.options import FoldOptions, OutputOptions, option_values
 from noctule.recipes.base import Recipe, Sample, Training
 from noctule.scans.reading import UnreadableError
-from noctule.tasks import NAMES, task_type
+from noctule.tasks import target_kind
 from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.prediction import Prediction
 from noctule.validation.folds import Fold
@@ -42,12 +42,9 @@ class Task(ABC):
     runtime: Runtime
     metadata: Mapping[str, Any]
 
-    recipe_type: ClassVar[type[Recipe]]
     predictor_type: ClassVar[type["Predictor"]]
     evaluation_type: ClassVar[type[Evaluation]]
-    # For a sheet that suits several tasks: what this one's targets are, and how to choose it.
-    target_name: ClassVar[str]
-    how_to_choose: ClassVar[str]
+    roles: ClassVar[tuple[str, ...]]  # of the sheet's columns that a model uses and remembers
     tables: ClassVar[Mapping[str, list[str]]] = {}  # the columns of any further CSV files
     working_copies: ClassVar[int] = 1  # of a scan, in memory while it is prepared or predicted
 
@@ -60,22 +57,31 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def suits(cls, cohort: Cohort) -> bool:
-        """Say whether the cohort has targets of this kind."""
-
-    @classmethod
-    @abstractmethod
     def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
         """Choose the recipe if the user names none. No held-out patient may affect the choice."""
 
     @classmethod
     @abstractmethod
     def metadata_of(cls, cohort: Cohort) -> Row:
-        """Return the metadata of a model that is trained on this cohort."""
+        """Return what a model that is trained on this cohort must know about its inputs."""
+
+    def accept(self, cohort: Cohort) -> Cohort:
+        """Return the cohort with its inputs and targets read, or raise InputError."""
+        cohort = target_kind(self.name).read(cohort, self.metadata)
+        self.check_scans(cohort)
+        return replace(cohort, cases=self.read_inputs(cohort.cases))
 
     @abstractmethod
-    def accept(self, cohort: Cohort) -> Cohort:
-        """Return the cohort with its targets as the model spells them, or raise InputError."""
+    def check_scans(self, cohort: Cohort) -> None:
+        """Raise InputError if the recipe cannot take the cohort's scans."""
+
+    def read_inputs(self, cases: Sequence[Case]) -> Sequence[Case]:
+        """Return the cases with their typed inputs in plain form, or raise InputError."""
+        return cases
+
+    def input_notes(self, cases: Sequence[Case], state: State) -> Iterator[str]:
+        """Yield sentences on inputs of new cases that a fitted model cannot use."""
+        return iter(())
 
     @abstractmethod
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
@@ -174,15 +180,3 @@ class Exportable(NamedTuple):
     size: int
     outputs: list[str]
     metadata: Mapping[str, str]
-
-
-def choose_task(cohort: Cohort, recipe: Recipe | None) -> type[Task]:
-    """Return the task that suits the cohort's targets and the recipe, if the user named one."""
-    tasks = [t for t in map(task_type, NAMES) if not recipe or isinstance(recipe, t.recipe_type)]
-    suited = [task for task in tasks if task.suits(cohort)]
-    if len(suited) > 1:
-        raise InputError(
-            f"The sheet has both {join_words([task.target_name for task in suited])}. Name a "
-            f"recipe: {', and '.join(task.how_to_choose for task in suited)}."
-        )
-    return (suited or tasks)[0]  # if none suits, `accept` says what the cohort lacks

@@ -15,6 +15,7 @@ from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Metrics
 from noctule.tasks.prediction import Prediction
+from noctule.validation.bootstrap import Estimate, paired_difference
 
 MAX_SUBGROUPS = 12  # a column with more values is an id or a measurement, not a subgroup
 
@@ -87,6 +88,19 @@ class Evaluation(ABC):
         }
         by_fold = [self._fold_summary(*fold) for fold in folds]
         return {**self.estimates(seed), "folds": by_fold, "by_column": by_column}
+
+    def difference(
+        self, other: "Evaluation", key: str, folds: int | None, comparisons: int, seed: int
+    ) -> Estimate:
+        """Return a metric minus its value in another evaluation of the same cases and folds."""
+        return paired_difference(
+            lambda weights: self.measure(weights)[key],
+            lambda weights: other.measure(weights)[key],
+            self.groups,
+            folds=folds,
+            comparisons=comparisons,
+            seed=seed,
+        )
 
     def _of(self, ids: set[str]) -> Self:
         return replace(self, held_out=[each for each in self.held_out if each.case.id in ids])

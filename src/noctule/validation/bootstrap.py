@@ -1,7 +1,7 @@
 """95% intervals from resampling patients, for one result or for the difference of two."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypedDict
 
 import numpy as np
@@ -57,20 +57,51 @@ def mean_defined(values: Array, axis: int) -> Array:
 
 
 def paired_difference(
-    first: Measure, second: Measure, groups: Array, *, folds: int, comparisons: int, seed: int
+    first: Measure,
+    second: Measure,
+    groups: Array,
+    *,
+    folds: int | None,
+    comparisons: int,
+    seed: int,
 ) -> Estimate:
     """Return `first` minus `second`, with an interval that holds for all `comparisons` together.
 
     Resampling patients misses the variation between training sets, which the folds largely share.
     Nadeau and Bengio's (2003) correction adds it, and Bonferroni's allows for the comparisons.
+    `folds` is None if one fixed model made all predictions.
     """
     patients = np.unique(groups, return_inverse=True)[1]
     count, whole = patients.max() + 1, np.ones((1, len(groups)))
     value = float((first(whole) - second(whole))[0])
     weightings = (drawn[:, patients] for drawn in resample(count, np.random.default_rng(seed)))
     error = float(np.nanstd(np.concatenate([first(each) - second(each) for each in weightings])))
-    inflation = math.sqrt((1 + folds / (folds - 1)) * count / (count - 1))
+    inflation = math.sqrt((1 + (folds / (folds - 1) if folds else 0)) * count / max(count - 1, 1))
     margin = float(stdtrit(count - 1, 1 - 0.025 / comparisons)) * error * inflation
     if not math.isfinite(value + margin):
         return {"value": None, "low": None, "high": None}
     return {"value": value, "low": value - margin, "high": value + margin}
+
+
+def auc(member: Array, scores: Array, weights: Array) -> Array:
+    """Return the chance that a member scores higher than another row. Ties count half."""
+    others = np.flatnonzero(~member)[np.argsort(scores[~member])]
+    below = np.pad(weights[:, others], [(0, 0), (1, 0)]).cumsum(axis=1)
+    left, right = (
+        np.searchsorted(scores[others], scores[member], side) for side in ("left", "right")
+    )
+    wins = (weights[:, member] * (below[:, left] + below[:, right])).sum(1) / 2
+    return ratio(wins, weights[:, member].sum(1) * below[:, -1])
+
+
+def bootstrap(
+    measure: Callable[[Array], Mapping[str, Array]], groups: Array, seed: int
+) -> dict[str, Estimate]:
+    """Return every metric with its interval. `measure` takes how often each row counts."""
+    patients = np.unique(groups, return_inverse=True)[1]
+    count, values = int(patients.max()) + 1, measure(np.ones((1, len(groups))))
+    chunks = [measure(drawn[:, patients]) for drawn in resample(count, np.random.default_rng(seed))]
+    return {
+        name: estimate(value[0], np.concatenate([chunk[name] for chunk in chunks]), count)
+        for name, value in values.items()
+    }

@@ -1,6 +1,6 @@
 """Planning which rows each fit learns from, and which rows it is scored on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,3 +90,14 @@ def _by_column(cohort: Cohort, scored: Array, wanted: str) -> Iterator[tuple[str
     if len(set(values)) < 2:
         raise InputError(f"The column {wanted!r} is {cells[0]!r} throughout; it needs two values.")
     return ((str(value), scored[values == value]) for value in np.unique(values))
+
+
+def require_variation(values: Array, plan: Sequence[Fold], what: str) -> None:
+    """Raise InputError if all the known training values of some fold are the same."""
+    for fold in plan:
+        if len(np.unique((own := values[fold.train])[np.isfinite(own)])) < 2:
+            where = f"Without the fold {fold.name!r}, all" if fold.repeat else "All"
+            raise InputError(
+                f"{where} training cases have the same {what}, so there is nothing to learn. Add "
+                "patients who differ, or leave it out."
+            )

@@ -33,3 +33,8 @@ def hold_out(labels: Array, groups: Array, share: float, seed: int) -> Array:
     held: Array = np.isin(index, order[np.diff(steps) > 0])
     exhausted = np.setdiff1d(labels, labels[~held])
     return np.asarray(held & ~np.isin(groups, groups[np.isin(labels, exhausted)]))
+
+
+def quantile_strata(values: Array) -> Array:
+    """Return the fifth of their range that each value lies in, counted by rank."""
+    return np.asarray(np.searchsorted(np.sort(values), values) * 5 // len(values))

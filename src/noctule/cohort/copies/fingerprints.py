@@ -1,12 +1,12 @@
 """Let a model recognise its training scans and patients without storing names or images."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from noctule.cohort.case import spelling_key
-from noctule.cohort.cohort import Cohort
+from noctule.cohort.cohort import Cohort, all_images
 from noctule.cohort.copies.landmarks import Landmarks
 from noctule.cohort.copies.search import find_known
 from noctule.cohort.copies.signatures import PROBES, Signature
@@ -22,7 +22,7 @@ CHUNK = 512  # images compared at a time, to limit the memory
 
 def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:
     """Return hashes of these rows' images and patient ids, in an order that reveals nothing."""
-    profiles = sorted((cohort.profiles[row] for row in rows), key=lambda profile: profile.digest)
+    profiles = sorted(all_images([cohort.profiles[row] for row in rows])[1], key=lambda p: p.digest)
     salt = hashlib.sha256("".join(profile.digest for profile in profiles).encode()).digest()
     non_blank = [profile for profile in profiles if not profile.blank]
     signatures = [profile.miniature.signature for profile in non_blank or profiles[:1]]
@@ -39,9 +39,10 @@ def fingerprint(cohort: Cohort, rows: Array) -> dict[str, Array]:
 
 def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
     """Return two boolean masks: the cases whose image, and whose patient id, the model has seen."""
-    image_seen = _match_image_hashes(seen["pictures"], cohort)
+    rows, images = all_images(cohort.profiles)
+    image_seen = _match_image_hashes(seen["pictures"], images)
     if has_landmarks(seen):
-        image_seen |= find_known(_signatures(seen), [each.miniature for each in cohort.profiles])
+        image_seen |= find_known(_signatures(seen), [each.miniature for each in images])
     known, salt = set(seen["patients"].tolist()), seen["salt"].tobytes()
     # An id that all scans share was ignored when the cohort was loaded, but may match here.
     tagged = (profile.tags.get("PatientID", "") for profile in cohort.profiles)
@@ -50,7 +51,8 @@ def recognise(seen: Mapping[str, Array], cohort: Cohort) -> tuple[Array, Array]:
         for own, tag in zip(cohort.patients.ids, tagged, strict=True)
     )
     id_seen = np.array([not known.isdisjoint(_hash(each, salt).tolist()) for each in ids])
-    return image_seen & [not profile.blank for profile in cohort.profiles], id_seen
+    image_seen &= [not image.blank for image in images]
+    return np.bincount(rows, image_seen) > 0, id_seen
 
 
 def has_landmarks(seen: Mapping[str, Array]) -> bool:
@@ -65,15 +67,15 @@ def _signatures(seen: Mapping[str, Array]) -> list[Signature]:
     return list(map(Signature, map(Landmarks, codes, frames), seen["bends"]))
 
 
-def _match_image_hashes(hashes: Array, cohort: Cohort) -> Array:
+def _match_image_hashes(hashes: Array, images: Sequence[Profile]) -> Array:
     """Find copies by the whole-image hash, which also works for images without landmarks."""
     known = 2 * np.unpackbits(hashes, axis=1).astype(np.float32) - 1
     # Mirroring a picture negates its odd frequencies.
     odd, even = (-1.0) ** FREQUENCIES, np.ones(len(FREQUENCIES))
     flips = [np.outer(down, across).ravel() for down in (even, odd) for across in (even, odd)]
     similarity = []
-    for start in range(0, len(cohort.profiles), CHUNK):
-        signs = _dct_signs(cohort.profiles[start : start + CHUNK])
+    for start in range(0, len(images), CHUNK):
+        signs = _dct_signs(images[start : start + CHUNK])
         each = [((signs * flip).astype(np.float32) @ known.T).max(1, initial=0) for flip in flips]
         similarity.append(np.max(each, axis=0))
     return np.asarray(np.concatenate(similarity) >= (2 * MIN_AGREEMENT - 1) * len(FREQUENCIES) ** 2)

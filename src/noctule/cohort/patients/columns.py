@@ -1,7 +1,7 @@
 """Recognise the columns that identify patients from their headings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -65,3 +65,8 @@ def is_patient_column(cases: Sequence[Case], column: str) -> bool:
     return is_identifier(column) or all(
         spelling_key(case.columns[column]) == spelling_key(case.patient) for case in cases
     )
+
+
+def without_names(columns: Mapping[str, str]) -> dict[str, str]:
+    """Drop the cells that hold people's names, which no output may show."""
+    return {heading: cell for heading, cell in columns.items() if meaning_of(heading) != "name"}

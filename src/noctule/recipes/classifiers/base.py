@@ -1,10 +1,9 @@
-"""What every classifier provides."""
+"""What every recipe for whole cases provides. They are called classifiers, whatever the target."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -12,29 +11,34 @@ from torch import Tensor
 from noctule.elm.preprocessing import Targets
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.checkpoint import State
+from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Recipe, Training
 from noctule.scans.views import ViewSettings
 
+MIN_SIZE = 32  # pixels a side; a ResNet reduces that to one
 SCORED_TOGETHER = 16  # images; enough to keep the matrix products efficient
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ClassTraining(Training):
-    """A `Training` in which each sample's target is a `label`, counted from 0."""
+class CaseTraining(Training):
+    """A `Training` with one target for each whole case: a class, or some numbers."""
 
-    classes: int
+    targets: Targets
 
-    @cached_property
-    def labels(self) -> Tensor:
-        return torch.tensor([int(each.targets["label"]) for each in self.samples], dtype=torch.long)
+    @property
+    def classes(self) -> int:
+        """The number of scores that the model must give for each case."""
+        return self.targets.classes
 
-    def elm_targets(self) -> Targets:
-        """Return the labels as an ELM's targets, with all classes weighted equally."""
-        device = self.runtime.hardware.device
-        return Targets.balanced(self.labels, self.groups, self.classes, device)
+    def take(self, rows: Tensor) -> Self:
+        return replace(super().take(rows), targets=self.targets.subset(rows))
+
+    def device_targets(self) -> Targets:
+        """Return the targets on the device that the fit runs on."""
+        return self.targets.to(self.runtime.hardware.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,10 @@ class ClassifierRecipe(Recipe, ABC):
 
     view: ViewSettings
 
+    family: ClassVar = "classifier"
     takes_volumes: ClassVar[bool] = True
+    takes_numbers: ClassVar[bool] = True  # whether it also fits `NumberTargets`
+    scores_all_out_of_fold: ClassVar[bool] = True  # combining several inputs needs that
     has_heat_maps: ClassVar[bool] = True
     not_exportable: ClassVar[str] = ""  # the reason, if there is one
 
@@ -90,16 +97,29 @@ class ClassifierRecipe(Recipe, ABC):
         """Return the function that computes the features of each view, without any label."""
 
     @abstractmethod
-    def fit(self, training: ClassTraining) -> FittedClassifier:
+    def fit(self, training: CaseTraining) -> FittedClassifier:
         """Do everything that learns from more than one scan."""
 
     @abstractmethod
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         """Return the fitted model as a function. Without `explain`, it need not make maps."""
 
-    def expected_seconds(self, training: ClassTraining) -> float | None:
+    def expected_seconds(self, training: CaseTraining) -> float | None:
         """Estimate how long `fit` will take on one core. Only slow recipes do this."""
         return None
+
+    def resized(self, share: float) -> Self:
+        """Return this recipe with smaller views."""
+        size = max(MIN_SIZE, round(share * self.view.size))
+        return self.model_copy(update={"view": self.view.model_copy(update={"size": size})})
+
+    def for_context(self) -> Self:
+        """Return a cheaper form of this recipe, for the whole image around a region."""
+        return self.resized(1 / 2)
+
+    def embedding(self, features: Features) -> Mapping[str, Tensor]:
+        """Return the vectors that summarise one scan's features, or raise InputError."""
+        raise InputError(f"The recipe {self.recipe!r} has no fixed features. Use 'default'.")
 
     def stages(self, image: Array) -> dict[str, Array]:
         """Return uint8 pictures of each step that is applied to a view, for the report."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from noctule.elm.blocks import BlockScorer, fit_blocks
 from noctule.features.extraction import Extractor, Features
-from noctule.features.pooling import POOLINGS, PoolingSettings, pooled_layers
+from noctule.features.pooling import GRID, POOLINGS, PoolingSettings, pooled_layers
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.workers import child_seed
 from noctule.networks.attention import (
@@ -22,8 +22,8 @@ from noctule.networks.attention import (
 )
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import (
+    CaseTraining,
     ClassifierRecipe,
-    ClassTraining,
     FittedClassifier,
     Scorer,
     Scores,
@@ -70,15 +70,28 @@ class Default(ClassifierRecipe):
         return (
             "Features from several layers of the frozen networks "
             f"{' and '.join(b.name for b in self.backbones)} were pooled "
-            f"globally{attention}. A kernel extreme learning machine with "
-            "classes weighted equally classified them. The weight of each block of features and "
+            f"globally{attention}. A kernel extreme learning machine was "
+            "fitted to them. The weight of each block of features and "
             f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error."
         )
 
     def extractor(self, runtime: Runtime) -> Extractor:
         return pooled_layers(self.backbones, runtime.weights, self.view.size, runtime.hardware)
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
+    def for_context(self) -> Self:
+        pooled = (each.model_copy(update={"attention": ()}) for each in self.backbones)
+        backbones = tuple(each for each in pooled if each.layers) or self.backbones
+        return super().for_context().model_copy(update={"backbones": backbones})
+
+    def embedding(self, features: Features) -> Mapping[str, Tensor]:
+        blocks = _blocks({name: array[None] for name, array in features.items()}, {})[0]
+        # The cells of the layout are averaged, which makes the row several times shorter.
+        return {
+            name: block.view(-1, GRID**2).mean(1) if name.endswith("layout") else block[0]
+            for name, block in blocks.items()
+        }
+
+    def fit(self, training: CaseTraining) -> FittedClassifier:
         folds, heads = training.inner_folds(self.attention.members), {}
         settings = self.model_dump(exclude={"recipe", "search"})
         for layer in self.layers:
@@ -87,7 +100,7 @@ class Default(ClassifierRecipe):
             training.progress(len(heads) / (len(self.layers) + 1))
         blocks = _training_blocks(training, heads, folds)
         start = {name: START[name.split(".")[-1]] for name in blocks}
-        fitted = fit_blocks(blocks, start, training.elm_targets(), training.searcher(self))
+        fitted = fit_blocks(blocks, start, training.device_targets(), training.searcher(self))
         notes = {
             "searches": [
                 search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
@@ -107,12 +120,10 @@ class Default(ClassifierRecipe):
 
         return score
 
-    def _heads(self, training: ClassTraining, layer: str, folds: Tensor) -> State:
+    def _heads(self, training: CaseTraining, layer: str, folds: Tensor) -> State:
         tokens = Tokens(training.features, layer, training.runtime.hardware)
         seed = child_seed(training.seed, layer)
-        return train_attention(
-            tokens, training.labels, training.classes, folds, self.attention, seed
-        )
+        return train_attention(tokens, training.device_targets(), folds, self.attention, seed)
 
     def _table(self, values: Mapping[str, float]) -> dict[str, object]:
         def title(name: str) -> str:
@@ -126,7 +137,7 @@ class Default(ClassifierRecipe):
 
 
 def _training_blocks(
-    training: ClassTraining, heads: Mapping[str, State], folds: Tensor
+    training: CaseTraining, heads: Mapping[str, State], folds: Tensor
 ) -> dict[str, Tensor]:
     """Compute the blocks of each training scan with the heads that were not trained on it."""
     device, done = training.runtime.hardware.device, 0

@@ -15,8 +15,8 @@ from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import HeadedNetwork, ScheduleSettings, initialise, train_network
 from noctule.recipes.classifiers.base import (
+    CaseTraining,
     ClassifierRecipe,
-    ClassTraining,
     FittedClassifier,
     Scorer,
     Scores,
@@ -36,6 +36,7 @@ class EndToEndRecipe(ClassifierRecipe, ABC):
     inner_share: float = Field(ge=0, le=0.5)
 
     takes_volumes: ClassVar = False
+    scores_all_out_of_fold: ClassVar = False
 
     @property
     @abstractmethod
@@ -55,7 +56,7 @@ class EndToEndRecipe(ClassifierRecipe, ABC):
     def train(
         self,
         network: HeadedNetwork,
-        training: ClassTraining,
+        training: CaseTraining,
         after_epoch: Callable[[int], bool | None] = lambda epoch: None,
         epochs: int | None = None,
     ) -> None:
@@ -63,17 +64,15 @@ class EndToEndRecipe(ClassifierRecipe, ABC):
         schedule = self.schedule.model_copy(update={"epochs": epochs or self.schedule.epochs})
         images = [scan["images"] for scan in training.features]
         hardware = training.runtime.hardware
-        train_network(
-            network, images, training.labels, schedule, hardware, training.seed, after_epoch
-        )
+        targets = training.device_targets()
+        train_network(network, images, targets, schedule, hardware, training.seed, after_epoch)
 
     def training_summary(self) -> str:
         """Return the end of a sentence that starts "The network was"."""
         augmentation = ", affine augmentation" if self.schedule.augment else ""
         return (
             f"trained for {self.schedule.epochs} epochs (AdamW, one cycle peaking at "
-            f"{self.schedule.learning_rate:g}, classes weighted "
-            f"equally{augmentation}), with "
+            f"{self.schedule.learning_rate:g}{augmentation}), with "
             f"{self.inner_share:.0%} of the training patients kept out"
         )
 
@@ -91,7 +90,7 @@ class TransferRecipe(EndToEndRecipe, ABC):
     def head(self, width: int, classes: int) -> nn.Module:
         """Return the layers that lead from the pooled features to the logits."""
 
-    def finetuned(self, training: ClassTraining) -> HeadedNetwork:
+    def finetuned(self, training: CaseTraining) -> HeadedNetwork:
         """Return the trained network. Variants that differ only in later steps share it."""
         runtime = training.runtime
         network = self._network(self.weights_file(runtime), training.classes)
@@ -123,7 +122,7 @@ def network_scorer(network: HeadedNetwork, runtime: Runtime, *, explain: bool) -
     return score
 
 
-def outputs(network: HeadedNetwork, training: ClassTraining) -> tuple[Tensor, Tensor]:
+def outputs(network: HeadedNetwork, training: CaseTraining) -> tuple[Tensor, Tensor]:
     """Return the logits and the pooled features of these samples."""
     hardware = training.runtime.hardware
     with torch.no_grad():
@@ -145,7 +144,7 @@ class Finetune(TransferRecipe):
     def head(self, width: int, classes: int) -> nn.Module:
         return nn.Linear(width, classes)
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
+    def fit(self, training: CaseTraining) -> FittedClassifier:
         validation = training.validation_split(self.inner_share)
         network = self.finetuned(training.take(~validation))
         return FittedClassifier(

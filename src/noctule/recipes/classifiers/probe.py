@@ -1,20 +1,21 @@
 """A peer: logistic regression on a frozen network's pooled features."""
 
+from collections.abc import Mapping
+
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from noctule.elm.calibration import fit_gain
-from noctule.elm.preprocessing import Targets, fit_scaling, standardise
+from noctule.elm.preprocessing import NumberTargets, Targets, fit_scaling, standardise
 from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import final_layer
 from noctule.foundation.checkpoint import State
 from noctule.networks.attention import unpack_tokens
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import (
+    CaseTraining,
     ClassifierRecipe,
-    ClassTraining,
     FittedClassifier,
     Scorer,
     Scores,
@@ -29,16 +30,19 @@ class Probe(ClassifierRecipe):
 
     def summary(self) -> str:
         return (
-            "A logistic regression with classes weighted equally was fitted to the pooled "
-            f"features of the frozen network {self.backbone}. Its penalty was chosen by validation "
-            "folds of patients."
+            "A penalised linear model (for classes, a logistic regression) was fitted to the "
+            f"pooled features of the frozen network {self.backbone}. Its penalty was chosen by "
+            "validation folds of patients."
         )
 
     def extractor(self, runtime: Runtime) -> Extractor:
         return final_layer(self.backbone, runtime.weights, self.view.size, runtime.hardware)
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
-        targets = training.elm_targets()
+    def embedding(self, features: Features) -> Mapping[str, Tensor]:
+        return {"pooled": features["pooled"].mean(0)}
+
+    def fit(self, training: CaseTraining) -> FittedClassifier:
+        targets = training.device_targets()
         pooled = torch.stack([scan["pooled"].mean(0) for scan in training.features])
         pooled = pooled.to(targets.weights)
         scaling = fit_scaling(pooled)
@@ -51,7 +55,7 @@ class Probe(ClassifierRecipe):
                     features[~held], targets.take(~held), strength
                 )
                 scores[held] = features[held] @ weights + biases
-        best = min(out_of_fold, key=lambda strength: fit_gain(out_of_fold[strength], targets)[1])
+        best = min(out_of_fold, key=lambda strength: _error(out_of_fold[strength], targets))
         weights, biases = logistic_regression(features, targets, best)
         return FittedClassifier(
             {**scaling, "weights": weights, "biases": biases}, out_of_fold[best]
@@ -70,6 +74,12 @@ class Probe(ClassifierRecipe):
         return score
 
 
+def _error(scores: Tensor, targets: Targets) -> float:
+    if isinstance(targets, NumberTargets):
+        return float(targets.losses(scores, slice(None)).mean())
+    return fit_gain(scores, targets)[1]
+
+
 def logistic_regression(
     features: Tensor, targets: Targets, strength: float
 ) -> tuple[Tensor, Tensor]:
@@ -82,7 +92,7 @@ def logistic_regression(
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        errors = cross_entropy(features @ weights + biases, targets.labels, reduction="none")
+        errors = targets.losses(features @ weights + biases, slice(None))
         total = (errors @ targets.weights + weights.square().sum() / (2 * strength)) / len(features)
         total.backward()
         return total.detach()

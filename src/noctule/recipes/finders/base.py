@@ -26,6 +26,7 @@ class FinderRecipe(Recipe, ABC):
 
     polarity: Literal["dark", "bright"]
 
+    family: ClassVar = "finder"
     scores_any_voxel: ClassVar[bool] = False
 
     @property

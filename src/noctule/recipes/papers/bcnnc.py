@@ -19,7 +19,7 @@ from noctule.networks.architectures import FAMILIES, Curve, Family, Genome, Tria
 from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Runtime
 from noctule.networks.training import HeadedNetwork, initialise
-from noctule.recipes.classifiers.base import ClassTraining, FittedClassifier, Scorer
+from noctule.recipes.classifiers.base import CaseTraining, FittedClassifier, Scorer
 from noctule.recipes.classifiers.finetune import EndToEndRecipe, network_scorer, outputs
 from noctule.search import SearchResult
 from noctule.search.searcher import Searcher, SearchSettings, search_note
@@ -34,15 +34,16 @@ class Bcnnc(EndToEndRecipe):
     search: SearchSettings
 
     distributes_itself: ClassVar = True
+    takes_numbers: ClassVar = False
     citations: ClassVar = ("Sun, Li, Tang, Wang and Zhang 2021, doi:10.1016/j.knosys.2021.107494",)
 
     @property
-    def family(self) -> Family:
+    def architecture(self) -> Family:
         return FAMILIES[self.network]
 
     @property
     def weights_name(self) -> str | None:
-        return self.family.backbone if self.pretrained else None
+        return self.architecture.backbone if self.pretrained else None
 
     def summary(self) -> str:
         return (
@@ -52,21 +53,23 @@ class Bcnnc(EndToEndRecipe):
             f"{self.training_summary()}."
         )
 
-    def expected_seconds(self, training: ClassTraining) -> float:
-        sample = training.take(torch.arange(len(training.labels)) < 4 * self.schedule.batch_size)
-        network = self._fresh(self._base(training.runtime), self.family.stock, sample)
+    def expected_seconds(self, training: CaseTraining) -> float:
+        sample = training.take(torch.arange(len(training.samples)) < 4 * self.schedule.batch_size)
+        network = self._fresh(self._base(training.runtime), self.architecture.stock, sample)
         for _ in range(2):  # the first pass only warms up
             started = time.perf_counter()
             self.train(network, sample, epochs=1)
         trials = self.search.budget * (self.search.optimizer != "none")
         # About half of the trials are repeats, or stop early.
         epochs = self.schedule.epochs + 0.5 * trials * self.trial_epochs
-        return (time.perf_counter() - started) * epochs * len(training.labels) / len(sample.labels)
+        return (
+            (time.perf_counter() - started) * epochs * len(training.samples) / len(sample.samples)
+        )
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
+    def fit(self, training: CaseTraining) -> FittedClassifier:
         validation = training.validation_split(self.inner_share)
         base = self._base(training.runtime)
-        genome, notes = self.family.stock, {}
+        genome, notes = self.architecture.stock, {}
         if self.search.optimizer != "none":
             genome, result = self._search(training.take(~validation), base)
             notes["searches"] = [search_note("Architecture", "Validation log loss", result)]
@@ -80,7 +83,9 @@ class Bcnnc(EndToEndRecipe):
         )
         rows = [
             [name, *(f"{kernel} x {kernel}, stride {stride}" for kernel, stride in pair)]
-            for name, *pair in zip(self.family.layers, genome, self.family.stock, strict=True)
+            for name, *pair in zip(
+                self.architecture.layers, genome, self.architecture.stock, strict=True
+            )
         ]
         table = {
             "title": "Chosen architecture",
@@ -97,37 +102,37 @@ class Bcnnc(EndToEndRecipe):
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         genome = tuple((kernel, stride) for kernel, stride in state["genome"].tolist())
-        shell = self.family.base(None, self.view.size)
-        network = self.family.build(shell, genome, self.view.size, len(state["network/head.bias"]))
+        shell = self.architecture.base(None, self.view.size)
+        network = self.architecture.build(
+            shell, genome, self.view.size, len(state["network/head.bias"])
+        )
         return network_scorer(
             network.restored(unnest(state, "network"), runtime.hardware), runtime, explain=explain
         )
 
     def _base(self, runtime: Runtime) -> Backbone | None:
-        if not self.family.is_possible(self.family.stock, self.view.size):
+        if not self.architecture.is_possible(self.architecture.stock, self.view.size):
             raise InputError(
                 f"view.size {self.view.size} is too small for {self.network}. Use 32 or more."
             )
-        return self.family.base(self.weights_file(runtime), self.view.size)
+        return self.architecture.base(self.weights_file(runtime), self.view.size)
 
     def _fresh(
-        self, base: Backbone | None, genome: Genome, training: ClassTraining
+        self, base: Backbone | None, genome: Genome, training: CaseTraining
     ) -> HeadedNetwork:
-        network = self.family.build(base, genome, self.view.size, training.classes)
+        network = self.architecture.build(base, genome, self.view.size, training.classes)
         initialise(network.head if self.weights_name else network, training.seed)
         return network
 
-    def _search(
-        self, training: ClassTraining, base: Backbone | None
-    ) -> tuple[Genome, SearchResult]:
-        family, cluster = self.family, training.runtime.cluster
+    def _search(self, training: CaseTraining, base: Backbone | None) -> tuple[Genome, SearchResult]:
+        family, cluster = self.architecture, training.runtime.cluster
         # A cluster's workers can use neither this computer's progress bar nor its checkpoints.
-        portable = ClassTraining(
+        portable = CaseTraining(
             training.samples,
             training.groups,
             child_seed(training.seed, "trials"),
             training.runtime.local,
-            classes=training.classes,
+            targets=training.targets,
         )
         trial = partial(self._trial, portable, base)
         journal = training.checkpoint_file(self.model_dump(exclude={"recipe", "search"}))
@@ -161,7 +166,7 @@ class Bcnnc(EndToEndRecipe):
         return decode(result.x), result
 
     def _trial(
-        self, training: ClassTraining, base: Backbone | None, job: tuple[Genome, Sequence[float]]
+        self, training: CaseTraining, base: Backbone | None, job: tuple[Genome, Sequence[float]]
     ) -> Curve:
         (genome, thresholds), validation = job, training.validation_split(self.validation_share)
         network, curve = self._fresh(base, genome, training), []
@@ -169,9 +174,9 @@ class Bcnnc(EndToEndRecipe):
 
         def validate(epoch: int) -> bool:
             losses = cross_entropy(
-                outputs(network, scored)[0].cpu(), scored.labels, reduction="none"
+                outputs(network, scored)[0].cpu(), scored.targets.labels, reduction="none"
             )
-            curve.append(float((losses * balanced_weights(scored.labels)).mean()))
+            curve.append(float((losses * balanced_weights(scored.targets.labels)).mean()))
             return should_stop(curve, thresholds)
 
         self.train(network, training.take(~validation), validate, self.trial_epochs)

@@ -1,5 +1,6 @@
 """The MS paper: descriptors of a segmented region, and a tuned ELM with a wavelet kernel."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -24,8 +25,8 @@ from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import (
+    CaseTraining,
     ClassifierRecipe,
-    ClassTraining,
     FittedClassifier,
     Scorer,
     Scores,
@@ -51,6 +52,7 @@ class MsSflaKelm(ClassifierRecipe):
 
     has_heat_maps: ClassVar = False
     not_exportable: ClassVar = "its clustering iterates until it converges, outside any network"
+    takes_numbers: ClassVar = False
     citations: ClassVar = (
         "Supervised meta-heuristic extreme learning machine for multiple sclerosis detection based "
         "on multiple feature descriptors in MR images",
@@ -94,8 +96,11 @@ class MsSflaKelm(ClassifierRecipe):
 
         return Extractor(extract)  # not cached, since computing is quicker than loading
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
-        targets, kernel = training.elm_targets(), Kernel(self.kernel)
+    def embedding(self, features: Features) -> Mapping[str, Tensor]:
+        return {name: features[name].mean(0) for name in self.descriptors}
+
+    def fit(self, training: CaseTraining) -> FittedClassifier:
+        targets, kernel = training.device_targets(), Kernel(self.kernel)
         batches = stacked(training.features, training.runtime.hardware.device)
         joined = torch.cat([self._joined(batch) for batch in batches])
         scaling = fit_scaling(joined)

@@ -11,7 +11,7 @@ from noctule.elm.hidden_layer import ELMSettings, elm_scores, fit_elm, search_la
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.networks.runtime import Runtime
-from noctule.recipes.classifiers.base import ClassTraining, FittedClassifier, Scorer, Scores
+from noctule.recipes.classifiers.base import CaseTraining, FittedClassifier, Scorer, Scores
 from noctule.recipes.classifiers.finetune import TransferRecipe, network_scorer, outputs
 from noctule.search.searcher import SearchSettings, search_note
 
@@ -22,6 +22,7 @@ class Rbebt(TransferRecipe):
     elm: ELMSettings
     search: SearchSettings
 
+    takes_numbers: ClassVar = False
     citations: ClassVar = ("Zhu, Khan, Wang and Zhang 2023, doi:10.32604/cmc.2023.030790",)
 
     def summary(self) -> str:
@@ -33,7 +34,7 @@ class Rbebt(TransferRecipe):
             f"layers after the head's first. Its hidden weights were {self.search.summary()}."
         )
 
-    def fit(self, training: ClassTraining) -> FittedClassifier:
+    def fit(self, training: CaseTraining) -> FittedClassifier:
         validation = training.validation_split(self.inner_share)
         hardware = training.runtime.hardware
         network = self.finetuned(training.take(~validation))
@@ -43,7 +44,7 @@ class Rbebt(TransferRecipe):
                 nest(network=network.state_dict()), logits[validation], validation
             )
         with torch.no_grad():
-            features, targets = network.head[0](pooled), training.elm_targets()
+            features, targets = network.head[0](pooled), training.device_targets()
         held_out = validation.to(hardware.device)
         layer, result = search_layer(
             features, targets, self.elm, training.searcher(self), held_out, hardware

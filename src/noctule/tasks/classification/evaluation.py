@@ -1,41 +1,46 @@
 """Evaluating a classifier's held-out predictions."""
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
 
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
-from noctule.reporting.blocks import Block, Metrics
-from noctule.tasks.classification.figures import ClassPictures, curves
-from noctule.tasks.classification.metrics import ClassResults, measure, summarise
+from noctule.reporting.blocks import Block, Gallery, Metrics, Picture, jpeg
+from noctule.tasks.cases.evaluation import HEAT_NOTE, MAX_PICTURES, CaseEvaluation
+from noctule.tasks.classification.figures import curves
+from noctule.tasks.classification.metrics import ClassResults, measure_once, summarise
 from noctule.tasks.evaluation import Evaluation
 
 LABEL_ERROR_BELOW = 0.05  # a label that the model finds this unlikely deserves a second look
+SUSPECT_NOTE = (
+    "The model gave these scans' labels a probability under 5%, so check them. metrics.json lists "
+    "all {}. Removing them without an independent check would inflate the result."
+)
+CLASS_HEAT_NOTE = (
+    f"{HEAT_NOTE} It shows evidence for the predicted class, so for a class that means "
+    '"no finding" it says little.'
+)
 
 
-class ClassEvaluation(Evaluation):
-    """Metrics are computed in each repeat and then averaged, so each case is one row."""
-
-    fold_metrics = ("accuracy", "balanced_accuracy")
+class ClassEvaluation(CaseEvaluation):
+    fold_metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy")
+    input_metrics: ClassVar[tuple[str, ...]] = ("balanced_accuracy", "auc")
     identifying = (*Evaluation.identifying, "likely_label_errors")
-
-    @cached_property
-    def groups(self) -> Array:
-        return np.array([each.group for each in self.first_repeat])
 
     @cached_property
     def results(self) -> ClassResults:
         """The predictions of all repeats, together with the truth."""
-        predicted, probabilities = (
-            self._stacked("balanced").argmax(2),
-            self._stacked("probabilities"),
-        )
-        return ClassResults(self._stacked("label")[0], self.groups, predicted, probabilities)
+        labels = self.stacked("values")[0, :, 0].astype(int)
+        return ClassResults(labels, self.groups, *map(self.stacked, ("predicted", "probabilities")))
 
-    def measure(self, weights: Array) -> dict[str, Array]:
-        return measure(self.results, weights)
+    def measure_repeat(self, repeat: int, weights: Array) -> Mapping[str, Array]:
+        results = self.results
+        predicted, probabilities = results.predicted[repeat], results.probabilities[repeat]
+        return measure_once(results.labels, predicted, probabilities, weights)
 
     def estimates(self, seed: int) -> Row:
         return summarise(self.results, self.task.classes, seed)
@@ -45,19 +50,64 @@ class ClassEvaluation(Evaluation):
         summary["per_patient"] = self._per_patient(seed)
         suspects = (self.first_repeat[row] for row in self._likely_label_errors())
         summary["likely_label_errors"] = [each.case.path for each in suspects]
-        if "unfamiliar" in self.held_out[0].prediction.cells:
-            summary["unfamiliar"] = sum(e.prediction.cells["unfamiliar"] for e in self.held_out)
         return summary
 
+    def charts(self, summary: Metrics) -> Iterator[Block]:
+        return curves(self.results, self.task.classes, self.task.metadata.get("positive"))
+
+    def errors(self) -> Array:
+        return np.asarray(self._confidence * (self.results.predicted[0] != self.results.labels))
+
+    def caption(self, cells: Row) -> str:
+        label, called = cells["label"], cells["predicted"]
+        verdict = label if called == label else f"{label}, called {called}"
+        return f"{verdict} ({cells[f'p_{called}']:.0%})"
+
     def figures(self, summary: Metrics) -> dict[str, list[Block]]:
-        task = self.task
-        pictures = ClassPictures(self.first_repeat, self.results, task.classes, task.loader())
+        suspects, is_right = self._likely_label_errors(), self.errors() == 0
+        shown = suspects[:MAX_PICTURES]
+        surest = np.argsort(-np.where(is_right, self._confidence, self.errors()), kind="stable")
+        right, wrong = surest[is_right[surest]], surest[~is_right[surest]]
+        examples = self._of_each_class(np.arange(len(surest)), spread=True)
+        title = "Other confident mistakes" if len(suspects) else "Most confident mistakes"
+        view = self.view(examples[-1])
+        stages = {} if view is None else self.task.recipe.stages(view)
+        pictures = [Picture(jpeg(image), name) for name, image in stages.items()]
         return {
-            "Results": [*curves(self.results, task.classes, task.metadata["positive"])],
-            "Mistakes": [*pictures.mistakes(self._likely_label_errors())],
-            "Where the model looked": [*pictures.heat_maps()],
-            "Cohort": [*pictures.examples(task.recipe)],
+            "Results": [*self.charts(summary)],
+            "Mistakes": [
+                *self.gallery("Likely label errors", shown, SUSPECT_NOTE.format(len(suspects))),
+                *self.gallery(title, wrong[~np.isin(wrong, shown)][:MAX_PICTURES]),
+            ],
+            "Where the model looked": [
+                *self.gallery(
+                    "Right, and most confident",
+                    self._of_each_class(right),
+                    CLASS_HEAT_NOTE,
+                    heat=True,
+                ),
+                *self.gallery("Wrong", wrong[: MAX_PICTURES // 2], heat=True),
+            ],
+            "Cohort": [
+                *self.gallery("As the model sees them", examples),
+                *([Gallery("Stages", pictures)] if pictures else []),
+            ],
         }
+
+    @cached_property
+    def _confidence(self) -> Array:
+        predicted = self.results.predicted[0]
+        return np.asarray(self.results.probabilities[0][np.arange(len(predicted)), predicted])
+
+    def _of_each_class(self, rows: Array, *, spread: bool = False) -> list[int]:
+        """Choose a few patients of each class: the first ones, or fewer spread over all."""
+        labels, chosen = self.results.labels, []
+        each = max(1, MAX_PICTURES // len(self.task.classes) // (2 if spread else 1))
+        for label in np.unique(labels[rows]):
+            own = rows[labels[rows] == label]
+            own = own[np.sort(np.unique(self.groups[own], return_index=True)[1])]
+            chosen += own[:: max(1, len(own) // each) if spread else 1][:each].tolist()
+        return chosen[: 2 * MAX_PICTURES]
 
     def model_state(self) -> State:
         """Keep each class's sorted probabilities, from which `predict` can set a threshold."""
@@ -66,11 +116,6 @@ class ClassEvaluation(Evaluation):
             f"out_of_fold/{k}": torch.from_numpy(np.sort(probabilities[labels == k, k]))
             for k in range(probabilities.shape[1])
         }
-
-    def _stacked(self, name: str) -> Array:
-        """Return one array of all predictions as (repeats, rows, ...)."""
-        values = np.array([each.prediction.arrays[name] for each in self.held_out])
-        return values.reshape(self.repeats, -1, *values.shape[1:])
 
     def _likely_label_errors(self) -> Array:
         """Return the rows that were wrong in every repeat and whose label is very unlikely."""
@@ -91,7 +136,7 @@ class ClassEvaluation(Evaluation):
             np.add.at(sums.swapaxes(0, 1), patient, values.swapaxes(0, 1))
             return np.asarray(sums / np.bincount(patient)[:, None])
 
-        predicted = mean(self._stacked("balanced")).argmax(2)
+        predicted = mean(self.stacked("balanced")).argmax(2)
         merged = ClassResults(
             results.labels[first], results.groups[first], predicted, mean(results.probabilities)
         )

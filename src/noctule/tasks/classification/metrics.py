@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from noctule.foundation.types import Array
-from noctule.validation.bootstrap import estimate, mean_defined, ratio, resample
+from noctule.validation.bootstrap import auc, estimate, mean_defined, ratio, resample
 
 OVERALL = ("accuracy", "balanced_accuracy", "macro_precision", "macro_f1", "kappa", "auc")
 PER_CLASS = ("sensitivity", "specificity", "precision", "f1", "class_auc")
@@ -63,7 +63,7 @@ def summarise(results: ClassResults, classes: Sequence[str], seed: int = 0) -> d
 def measure(results: ClassResults, weights: Array) -> dict[str, Array]:
     """Compute each metric for each row of `weights`, (weightings, rows). Undefined ones are NaN."""
     repeats = [
-        _measure_once(results.labels, predicted, probabilities, weights)
+        measure_once(results.labels, predicted, probabilities, weights)
         for predicted, probabilities in zip(results.predicted, results.probabilities, strict=True)
     ]
     return {
@@ -80,7 +80,7 @@ def calibration_error(results: ClassResults) -> float:
     return float(abs(np.bincount(bins.ravel(), (confidence - right).ravel())).sum() / bins.size)
 
 
-def _measure_once(
+def measure_once(
     labels: Array, predicted: Array, probabilities: Array, weights: Array
 ) -> dict[str, Array]:
     classes = probabilities.shape[1]
@@ -97,7 +97,7 @@ def _measure_once(
     sensitivity = ratio(hits, actual)
     precision = ratio(hits, called)
     f1 = ratio(2 * hits, actual + called)
-    aucs = np.stack([_auc(labels == k, probabilities[:, k], weights) for k in range(classes)], 1)
+    aucs = np.stack([auc(labels == k, probabilities[:, k], weights) for k in range(classes)], 1)
     return {
         "accuracy": accuracy,
         "balanced_accuracy": mean_defined(sensitivity, 1),
@@ -112,17 +112,6 @@ def _measure_once(
         "class_auc": aucs,
         "confusion": confusion,
     }
-
-
-def _auc(member: Array, scores: Array, weights: Array) -> Array:
-    """Return the chance that a member scores higher than another row. Ties count half."""
-    others = np.flatnonzero(~member)[np.argsort(scores[~member])]
-    below = np.pad(weights[:, others], [(0, 0), (1, 0)]).cumsum(axis=1)
-    left, right = (
-        np.searchsorted(scores[others], scores[member], side) for side in ("left", "right")
-    )
-    wins = (weights[:, member] * (below[:, left] + below[:, right])).sum(1) / 2
-    return ratio(wins, weights[:, member].sum(1) * below[:, -1])
 
 
 def _resampled(results: ClassResults, random: np.random.Generator) -> dict[str, Array]:

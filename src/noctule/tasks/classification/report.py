@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from noctule.reporting.blocks import Metric, Table, in_words, number, with_interval
+from noctule.reporting.blocks import THREE_PLACES, Metric, Table, in_words, number, with_interval
 from noctule.reporting.report import TaskReport
-
-THREE_PLACES = "{:.3f}"
 
 
 class ClassReport(TaskReport):
@@ -37,11 +35,7 @@ class ClassReport(TaskReport):
         ]
 
     def doubts(self) -> Iterator[str]:
-        main = self.main
-        if (main["balanced_accuracy"]["low"] or 0) <= 1 / len(self.metrics["classes"]):
-            yield "The result is not clearly above guessing. It does not show that the model works."
-        if unfamiliar := main.get("unfamiliar"):
-            yield f"{unfamiliar:,} of the {main['count']:,} scans are unlike anything in training."
+        return self.unless_above("balanced_accuracy", 1 / len(self.metrics["classes"]))
 
     def tables(self) -> Iterator[Table]:
         main, columns = self.main, self.sections

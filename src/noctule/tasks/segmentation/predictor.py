@@ -39,7 +39,8 @@ class LesionPredictor(Predictor):
     """Finds lesions.
 
     A scored prediction's arrays are the `points`, `scores` and `detected` of its `Detections`, the
-    `outlined` voxels, and `voxel_mm3`. Voxels are indices into the `NormalisedImage`.
+    `outlined` voxels, and `voxel_mm3`. Voxels are indices into the `NormalisedImage`. Any other
+    prediction has the `mask` on the scan's own grid.
     """
 
     takes = ("dicom_seg", "region", "pixel_mm")
@@ -113,7 +114,7 @@ class LesionPredictor(Predictor):
                 cells["error"] = (
                     f"its lesions are counted, but no DICOM SEG could be made ({reason})"
                 )
-        arrays = {}
+        arrays = {"mask": mask}
         if self.scored:
             arrays = {name: getattr(detections, name) for name in ("points", "scores", "detected")}
             arrays["outlined"] = np.argwhere(detections.mask).astype(np.int32)

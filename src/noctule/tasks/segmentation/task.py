@@ -50,11 +50,9 @@ class Segmentation(Task):
 
     recipe: FinderRecipe
 
-    recipe_type = FinderRecipe
     predictor_type = LesionPredictor
     evaluation_type = LesionEvaluation
-    target_name = "masks"
-    how_to_choose = "--recipe microbleeds or --recipe ms-lesions finds lesions"
+    roles = ("path", "mask")
     tables: ClassVar = {"lesions.csv": LESION_COLUMNS}
     working_copies = 8
 
@@ -77,10 +75,6 @@ class Segmentation(Task):
             raise UnreadableError(
                 case.source.path, f"it is a {found}, and the model takes {wanted}"
             )
-
-    @classmethod
-    def suits(cls, cohort: Cohort) -> bool:
-        return any(case.target.mask for case in cohort.cases)
 
     @classmethod
     def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
@@ -109,10 +103,13 @@ class Segmentation(Task):
             "dimensions": max(trained_on, default=3),
         }
 
-    def accept(self, cohort: Cohort) -> Cohort:
-        if unmarked := [case.path for case in cohort.cases if not case.target.mask]:
-            heading = f"The recipe {self.recipe.recipe!r} finds lesions. These scans have no mask:"
-            raise error_list(heading, unmarked[:10])
+    def check_scans(self, cohort: Cohort) -> None:
+        headings = cohort.listed.headings
+        if len(headings["path"]) > 1 or {"roi", "clinical"} & headings.keys():
+            raise InputError(
+                f"The recipe {self.recipe.recipe!r} takes one scan for each case, without a region "
+                "or clinical columns. Leave those options out."
+            )
         pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
         unsized = [case.path for case, profile in pairs if not profile.spacing]
         if unsized and not self.metadata["in_pixels"]:
@@ -121,7 +118,6 @@ class Segmentation(Task):
         for case, profile in pairs if self.metadata["trained_on"] else ():
             if case.split != "extra":  # slices may add to the training of a finder for volumes
                 self.require_dimensions(case, len(profile.shape))
-        return cohort
 
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
         strata = _strata(cohort)

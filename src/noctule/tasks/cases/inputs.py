@@ -1,0 +1,206 @@
+"""A model's branches: each looks at one input of a case, and their scores are stacked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noctule.cohort.case import Case, input_name
+from noctule.features.cache import FeatureCache
+from noctule.features.extraction import FeatureLoader, Features
+from noctule.foundation.types import Array
+from noctule.networks.runtime import Runtime
+from noctule.recipes.classifiers.base import ClassifierRecipe
+from noctule.recipes.classifiers.tabular import Tabular, category_code
+from noctule.scans.reading import UnreadableError, read_source
+from noctule.scans.regions import Region, measure_region, read_region, region_views
+from noctule.scans.scan import Scan
+from noctule.scans.views import Views, prepare_views
+
+Kind = Literal["whole", "crop", "context", "measures", "clinical"]
+CROP_SHARE_3D = 1 / 2  # of the view's size; three planes then cost less than one 2D image
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """One input, and the model that is fitted to it.
+
+    Attributes:
+        prefix: the start of the keys of its features and its state. The first branch has none.
+        kind: a whole scan, a crop around the region, the whole image as the region's context, the
+            region's measures, or the clinical columns.
+        image: the index of the path column that it comes from.
+    """
+
+    prefix: str
+    kind: Kind
+    model: ClassifierRecipe | Tabular
+    image: int | None = None
+
+    @property
+    def is_main(self) -> bool:
+        """Whether it is the one that heat maps and the flag for unfamiliar scans come from."""
+        return self.kind in ("whole", "crop")
+
+    def own(self, features: Features) -> Features:
+        """Return its part of a case's features, which is empty if the case lacks the input."""
+        keys = {k.rpartition("/")[2]: k for k in features if k[: k.find("/") + 1] == self.prefix}
+        return features if not self.prefix and len(keys) == len(features) else _Part(features, keys)
+
+
+@dataclass(frozen=True, eq=False)
+class _Part(Mapping[str, Tensor]):
+    """Some features under other keys. Those that wait on disk stay there until they are used."""
+
+    features: Features
+    sources: Mapping[str, str]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.features[self.sources[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The inputs that a model takes, as its metadata describe them."""
+
+    recipe: ClassifierRecipe
+    runtime: Runtime
+    metadata: Mapping[str, Any]
+
+    @property
+    def dimensions(self) -> list[int]:
+        """For each path column, 2 for images or 3 for volumes."""
+        return [self.metadata["dimensions"], *self.metadata.get("other_dimensions", ())]
+
+    def headings(self, role: str) -> list[str]:
+        """Return the headings that the model was trained with."""
+        return list(self.metadata["columns"].get(role, ()))
+
+    @cached_property
+    def branches(self) -> list[Branch]:
+        """The branches, of which the first image's main one comes first."""
+        parts: list[tuple[Kind, ClassifierRecipe | Tabular, int | None]] = []
+        for image, dimensions in enumerate(self.dimensions):
+            # Volumes share a space, so that the region can be found in all of them.
+            if self.headings("roi") and (not image or dimensions == self.dimensions[0] == 3):
+                crop = self.recipe if dimensions == 2 else self.recipe.resized(CROP_SHARE_3D)
+                parts += [("crop", crop, image), ("context", self.recipe.for_context(), image)]
+            else:
+                parts.append(("whole", self.recipe, image))
+        parts += [("measures", Tabular(), 0)] if self.headings("roi") else []
+        parts += [("clinical", Tabular(), None)] if self.headings("clinical") else []
+        return [
+            Branch(f"{kind}{image or ''}/" if place else "", kind, model, image)
+            for place, (kind, model, image) in enumerate(parts)
+        ]
+
+    @cached_property
+    def subsets(self) -> dict[str, tuple[bool, ...]]:
+        """The subsets of the branches that the report compares with all of them, by title."""
+        images, kinds = [b.image for b in self.branches], [b.kind for b in self.branches]
+        chosen = {"Images alone": [image is not None for image in images]}
+        chosen["Clinical columns alone"] = [image is None for image in images]
+        for index, heading in enumerate(self.headings("path")):
+            chosen[f"{heading} alone"] = [image == index for image in images]
+        for index, heading in enumerate(self.headings("path")) if self.dimensions[1:] else ():
+            chosen[f"Without {heading}"] = [image != index for image in images]
+        titles = {
+            "crop": "The crop",
+            "context": "The whole image",
+            "measures": "Size, shape and texture",
+        }
+        chosen |= {f"{title} alone": [k == kind for k in kinds] for kind, title in titles.items()}
+        distinct: dict[tuple[bool, ...], str] = {}
+        for title, used in chosen.items():
+            distinct.setdefault(tuple(used), title)
+        return {title: used for used, title in distinct.items() if any(used) and not all(used)}
+
+    def load(
+        self, cases: Sequence[Case], cache: FeatureCache | None = None, *, pad: bool = False
+    ) -> list[Features | UnreadableError]:
+        """Return each case's features, or why it is unreadable. See `FeatureLoader` on `pad`."""
+        opened = list(map(self.open, cases))
+        ready = [each for each in opened if not isinstance(each, UnreadableError)]
+        for branch in self.branches:
+            if isinstance(branch.model, ClassifierRecipe):
+                extractor = branch.model.extractor(self.runtime)
+                loader = FeatureLoader(extractor, self.runtime.hardware, cache, pad)
+                having = [each for each in ready if branch in each]
+                loaded = loader.load([each[branch] for each in having])
+                for each, features in zip(having, loaded, strict=True):
+                    each[branch] = features
+        return [
+            each
+            if isinstance(each, UnreadableError)
+            else {b.prefix + name: own[name] for b, own in each.items() for name in own}
+            for each in opened
+        ]
+
+    def open(self, case: Case) -> dict[Branch, Any] | UnreadableError:
+        """Return the `Views` of each image branch that the case has, and the others' features."""
+        try:
+            scans: dict[int | None, Scan | None] = {
+                i: self._read(case, i) for i in range(len(self.dimensions))
+            }
+            inputs: dict[Branch, Any] = {}
+            regions: dict[int | None, Region | None] = {}
+            if case.region and (first := scans[0]):
+                inside = read_region(case.region, first)
+                regions[0] = region = Region.of(inside, first)
+                regions |= {i: region.moved(first, s) for i, s in scans.items() if i and s}
+        except UnreadableError as error:
+            return error
+        for branch in self.branches:
+            scan, view = scans.get(branch.image), getattr(branch.model, "view", self.recipe.view)
+            if branch.kind == "clinical":
+                inputs[branch] = self._clinical(case)
+            elif scan and branch.kind == "measures":
+                numbers = measure_region(scan, inside, view)
+                inputs[branch] = {"region": torch.from_numpy(numbers)[None]}
+            elif scan and branch.kind == "whole":
+                inputs[branch] = prepare_views(scan, view)
+            elif scan and (place := regions.get(branch.image)):
+                inputs[branch] = region_views(scan, place, view, whole=branch.kind == "context")
+        return inputs
+
+    def main_view(self, case: Case, arrays: Mapping[str, Array]) -> Array | None:
+        """Return the view that a prediction's heat map belongs to, if it can still be read."""
+        opened = self.open(case)
+        if isinstance(opened, UnreadableError):
+            return None
+        views: Views = opened[self.branches[int(arrays["branch"])]]
+        return np.asarray(views.images[arrays["views"][0]])
+
+    def _read(self, case: Case, image: int) -> Scan | None:
+        if (source := case.inputs.get(input_name(image))) is None:
+            return None
+        scan, kinds = read_source(source), {2: "2D image", 3: "volume"}
+        if scan.pixels.ndim != (wanted := self.dimensions[image]):
+            reason = f"it is a {kinds[scan.pixels.ndim]}, and the model takes {kinds[wanted]}s"
+            raise UnreadableError(source.path, reason)
+        if not case.region or image:
+            return scan
+        # Sizes in pixels and in mm must never meet in one model.
+        if not self.metadata["regions_in_mm"]:
+            return scan if scan.pixels.ndim == 3 else replace(scan, spacing=None)
+        if not (scan := scan.with_pixel_size(case.pixel_mm)).spacing:
+            reason = (
+                "its pixel size is unknown, and the model measures in mm. Add a column pixel_mm"
+            )
+            raise UnreadableError(source.path, reason)
+        return scan
+
+    def _clinical(self, case: Case) -> Features:
+        pairs = zip(case.clinical, self.metadata["clinical_kinds"], strict=True)
+        values = (float(c or "nan") if kind == "number" else category_code(c) for c, kind in pairs)
+        return {str(index): torch.tensor([[value]]) for index, value in enumerate(values)}

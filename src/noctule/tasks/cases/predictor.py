@@ -1,0 +1,157 @@
+"""Predicting for whole cases: each branch's scores, stacked and calibrated, with heat maps."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from noctule.cohort.case import Case
+from noctule.elm.stacking import centred, stack_subsets
+from noctule.features.extraction import SLICES, Features
+from noctule.foundation.checkpoint import State, unnest
+from noctule.foundation.errors import InputError, count
+from noctule.foundation.types import Array, Row
+from noctule.options import OutputOptions
+from noctule.recipes.classifiers.base import SCORED_TOGETHER, stacked
+from noctule.scans.drawing import encode_picture, with_heat
+from noctule.scans.reading import UnreadableError
+from noctule.tasks.base import Predictor
+from noctule.tasks.prediction import Prediction
+from noctule.validation.novelty import novelty
+
+if TYPE_CHECKING:
+    from noctule.tasks.cases.task import CaseTask
+
+DECIDING_VIEWS = 3
+DECIDING_SHARE = 1 / 4  # a view with less of the strongest view's evidence decided nothing
+HEAT_SIDE = 32  # all maps get one size, since searched networks differ from fold to fold
+
+
+class CasePredictor(Predictor):
+    """Predicts one target for each case.
+
+    A prediction's arrays are the task's outputs, the `branch` of its heat map, the `views` with
+    most evidence for the result (or -1), and `heat`, the evidence within the first of them. A
+    scored prediction also has the outputs of each subset of the inputs, as "1/NAME" and so on.
+    """
+
+    takes: ClassVar[tuple[str, ...]] = ("explain",)
+
+    def __init__(
+        self, task: "CaseTask", state: State, options: OutputOptions, *, scored: bool
+    ) -> None:
+        super().__init__(task, state, options, scored=scored)
+        if options.explain and not task.recipe.has_heat_maps:
+            raise InputError(
+                f"The recipe {task.recipe.recipe!r} has no network, so it draws no heat maps."
+            )
+        self.task, self.inputs, self.device = task, task.inputs, task.runtime.hardware.device
+        branches = self.inputs.branches
+        self.names_slices = self.inputs.dimensions == [3] and branches[0].kind == "whole"
+        self.batch_size = 1 if task.batch_size == 1 else max(SCORED_TOGETHER, task.batch_size)
+        explain, self.scorers = scored or options.explain or self.names_slices, {}
+        for place, branch in enumerate(branches):
+            if own := unnest(state, f"{branch.prefix}recipe", self.device):
+                maps = explain and branch.is_main
+                self.scorers[place] = branch.model.scorer(own, task.runtime, explain=maps)
+        self.familiar = [unnest(state, f"{branch.prefix}novelty") for branch in branches]
+        self.stacking = unnest(state, "stacking")
+        self.subsets = list(self.inputs.subsets.values()) if scored else []
+        names = (f"calibration{place or ''}" for place in range(1 + len(self.subsets)))
+        self.calibrations = [unnest(state, name) for name in names]
+        task.recipe.extractor(task.runtime)  # so that wrong weights stop the run at once
+
+    @property
+    def columns(self) -> list[str]:
+        optional = {
+            "deciding_slices": self.names_slices,
+            "unfamiliar": any(self.familiar),
+            "heat_map": self.options.explain,
+        }
+        return [*self.task.columns, *filter(optional.get, optional)]
+
+    def predict(
+        self, cases: Sequence[Case], features: Sequence[Features] | None
+    ) -> list[Prediction | UnreadableError]:
+        loaded = features or self.inputs.load(cases)
+        readable = [each for each in loaded if not isinstance(each, UnreadableError)]
+        outputs = iter(self._outputs(readable) if readable else ())
+        return [
+            each if isinstance(each, UnreadableError) else self._predict(case, each, next(outputs))
+            for case, each in zip(cases, loaded, strict=True)
+        ]
+
+    def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
+        if unfamiliar := sum(row.get("unfamiliar") == 1 for row in rows):
+            yield (
+                f"Do not trust the result of {count(unfamiliar, 'scan')} unlike anything in "
+                "training (column `unfamiliar`)."
+            )
+
+    def _outputs(self, cases: Sequence[Features]) -> list[dict[str, Array]]:
+        """Score a batch, and return each case's arrays."""
+        branches, found = self.inputs.branches, []
+        for place, scorer in self.scorers.items():
+            own = {row: branches[place].own(case) for row, case in enumerate(cases)}
+            rows = iter([row for row in own if own[row]])
+            for batch in stacked([each for each in own.values() if each], self.device):
+                scores = scorer(batch)
+                found.append((place, list(islice(rows, len(scores.values))), scores))
+        values = torch.full((len(cases), len(branches), self.task.width), torch.nan)
+        for place, having, scores in found:
+            values[having, place] = scores.values.cpu()
+        decoded = self.task.decode(values)
+        combined = [decoded[:, 0]]
+        if self.stacking:
+            combined = [*stack_subsets(self.stacking, centred(decoded), self.subsets).values()]
+        outputs = {
+            f"{place}/{name}" if place else name: tensor.numpy()
+            for place, (state, each) in enumerate(zip(self.calibrations, combined, strict=True))
+            for name, tensor in self.task.outputs(state, each.flatten(1)).items()
+        }
+        arrays = [{name: outputs[name][row] for name in outputs} for row in range(len(cases))]
+        for case, each in zip(cases, arrays, strict=True):
+            main = next(
+                p for p, branch in enumerate(branches) if branch.is_main and branch.own(case)
+            )
+            each |= {"branch": np.array(main), "novelty": np.float32(0), **_evidence(None)}
+        for place, having, scores in found:
+            if self.familiar[place]:
+                distances = novelty(self.familiar[place], scores.embedding.cpu()).numpy()
+                for row, distance in zip(having, distances, strict=True):
+                    arrays[row]["novelty"] = max(arrays[row]["novelty"], distance)
+            for maps, row in (
+                zip(scores.maps.cpu(), having, strict=True) if scores.maps is not None else ()
+            ):
+                if arrays[row]["branch"] == place:
+                    arrays[row] |= _evidence(maps[self.task.explained(arrays[row])])
+        return arrays
+
+    def _predict(self, case: Case, features: Features, arrays: dict[str, Array]) -> Prediction:
+        cells, files = self.task.cells(arrays), {}
+        if self.names_slices:
+            slices = features[SLICES].tolist()
+            cells["deciding_slices"] = " ".join(str(slices[v]) for v in arrays["views"] if v >= 0)
+        if any(self.familiar):
+            cells["unfamiliar"] = int(arrays["novelty"] > 1)
+        has_heat = self.options.explain and arrays["heat"].size
+        if has_heat and (view := self.inputs.main_view(case, arrays)) is not None:
+            cells["heat_map"] = f"heat_maps/{case.id}.png"
+            files[cells["heat_map"]] = encode_picture(with_heat(view, arrays["heat"]), "PNG")
+        return Prediction(cells, arrays, files=files)
+
+
+def _evidence(maps: Tensor | None) -> dict[str, Array]:
+    """Return the strongest views of one case's (views, rows, columns) maps, and the first's map."""
+    views, heat = np.full(DECIDING_VIEWS, -1), np.empty((0, 0), np.float32)
+    if maps is not None:
+        evidence, strongest = maps.sum((1, 2)).topk(min(DECIDING_VIEWS, len(maps)))
+        views[: len(strongest)] = strongest.where(
+            evidence >= evidence[0] * DECIDING_SHARE, -1
+        ).numpy()
+        heat = interpolate(maps[None, strongest[:1]], HEAT_SIDE, mode="bilinear")[0, 0].numpy()
+    return {"views": views, "heat": heat}

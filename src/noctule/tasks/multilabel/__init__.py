@@ -1,0 +1,1 @@
+"""Several findings: each is present, absent or unknown, whatever the others are."""

@@ -1,0 +1,55 @@
+"""The metrics of several findings in sentences and tables."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from noctule.foundation.errors import count
+from noctule.reporting.blocks import THREE_PLACES, Metric, Table, number, with_interval
+from noctule.reporting.report import TaskReport
+
+
+class FindingReport(TaskReport):
+    METRICS: ClassVar = {"auc": Metric("Mean AUC", THREE_PLACES)}
+    SUBGROUP_NOTE = "The mean is over the findings that are both present and absent in each row."
+
+    def headline(self) -> list[str]:
+        findings = count(len(self.metrics["findings"]), "finding")
+        sentences = [
+            f"{self.on_whom()}, the mean AUC of {findings} was {self.words('auc')}; guessing "
+            "would give 0.5.",
+            *self.elsewhere("auc"),
+        ]
+        aucs = {name: each["auc"] for name, each in self.main["per_finding"].items()}
+        if len(scored := [name for name in aucs if aucs[name]["value"] is not None]) > 1:
+            name = min(scored, key=lambda name: aucs[name]["value"])
+            sentences.append(
+                f"The hardest was {name!r}: {with_interval(aucs[name], THREE_PLACES)}."
+            )
+        return sentences
+
+    def doubts(self) -> Iterator[str]:
+        return self.unless_above("auc", 0.5)
+
+    def tables(self) -> Iterator[Table]:
+        yield self.overall(self.METRICS, self.sections)
+        keys = ("sensitivity", "specificity", "precision")
+        rows = [
+            [
+                name,
+                f"{each['count']:,} of {each['known']:,}",
+                with_interval(each["auc"], THREE_PLACES),
+                number(each["threshold"], THREE_PLACES),
+                *(with_interval(each[key]) for key in keys),
+            ]
+            for name, each in self.main["per_finding"].items()
+        ]
+        yield Table(
+            "Each finding",
+            ["Finding", "Present", "AUC", "Threshold", *map(str.capitalize, keys)],
+            rows,
+            "A finding is called present from its threshold, which is its share in training. Cases "
+            "for which it is unknown are left out.",
+        )
+
+
+REPORT = FindingReport

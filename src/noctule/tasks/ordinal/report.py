@@ -1,0 +1,31 @@
+"""An ordinal model's metrics in sentences and tables."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from noctule.reporting.blocks import THREE_PLACES, Metric
+from noctule.tasks.classification.report import ClassReport
+
+
+class GradeReport(ClassReport):
+    METRICS: ClassVar = {
+        "quadratic_kappa": Metric("Quadratic kappa", THREE_PLACES),
+        "mean_absolute_error": Metric("Mean absolute error, grades", "{:.2f}", is_error=True),
+        "within_one": Metric("Within one grade"),
+        **{key: ClassReport.METRICS[key] for key in ("accuracy", "balanced_accuracy", "auc")},
+    }
+    SUBGROUP_NOTE = "Kappa is lower where the grades vary less, even if the errors are the same."
+
+    def headline(self) -> list[str]:
+        kappa, error = (self.words(key) for key in ("quadratic_kappa", "mean_absolute_error"))
+        return [
+            f"{self.on_whom()}, quadratic kappa was {kappa}; guessing would give 0.",
+            *self.elsewhere("quadratic_kappa"),
+            f"The mean error in grades was {error}.",
+        ]
+
+    def doubts(self) -> Iterator[str]:
+        return self.unless_above("quadratic_kappa", 0)
+
+
+REPORT = GradeReport

@@ -1,0 +1,89 @@
+"""The ordinal task: regression on the grades' ranks, with cut-offs from training."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noctule.cohort.cohort import Cohort
+from noctule.elm.calibration import calibrate, fit_line
+from noctule.elm.preprocessing import NumberTargets, Targets
+from noctule.foundation.checkpoint import State
+from noctule.foundation.types import Array, Row
+from noctule.tasks.classification.evaluation import ClassEvaluation
+from noctule.tasks.classification.task import LabelTask
+from noctule.validation.bootstrap import bootstrap, ratio
+from noctule.validation.folds import Fold, require_variation
+
+
+class GradeEvaluation(ClassEvaluation):
+    """The metrics of classes, with those that count how far off a grade is."""
+
+    fold_metrics = input_metrics = ("quadratic_kappa", "mean_absolute_error")
+
+    def measure_repeat(self, repeat: int, weights: Array) -> Mapping[str, Array]:
+        labels, predicted = self.results.labels, self.results.predicted[repeat]
+        total, errors = weights.sum(1), abs(predicted - labels)
+        true, called = (weights @ ranks / total for ranks in (labels, predicted))
+        by_chance = weights @ (labels**2 + predicted**2) / total - 2 * true * called
+        return {
+            "quadratic_kappa": 1 - ratio(weights @ errors**2 / total, by_chance.round(12)),
+            "mean_absolute_error": weights @ errors / total,
+            "within_one": weights @ (errors <= 1) / total,
+        }
+
+    def estimates(self, seed: int) -> Row:
+        return {**super().estimates(seed), **bootstrap(self.measure, self.groups, seed)}
+
+    def errors(self) -> Array:
+        return np.asarray(abs(self.results.predicted[0] - self.results.labels))
+
+    def model_state(self) -> State:
+        return {}
+
+    def _per_patient(self, seed: int) -> None:
+        return None
+
+
+class Ordinal(LabelTask):
+    evaluation_type = GradeEvaluation
+    measure = "quadratic_kappa"
+    method = (
+        "The model regressed the grades' ranks. Its out-of-fold scores were cut at the quantiles "
+        "that make each grade as common as in training, and were calibrated into probabilities."
+    )
+
+    def check_folds(self, cohort: Cohort, values: Array, plan: list[Fold]) -> None:
+        # A rare grade may be missing from a fold, since its neighbours say where it lies.
+        require_variation(values, plan, "grade")
+
+    def encode(self, values: Array, strata: Tensor, groups: Tensor) -> Targets:
+        return NumberTargets.of(torch.from_numpy(values), strata, groups)
+
+    def calibrate(self, scores: Array, values: Array, groups: Array, training: Array) -> State:
+        ranks = np.arange(len(self.classes))
+        cuts = np.quantile(scores, (values[:, 0] <= ranks[:-1, None]).mean(1))
+        line = fit_line(scores[:, 0], values[:, 0], match_spread=True)
+        state = {
+            "cuts": torch.tensor(cuts, dtype=torch.float32),
+            "line": torch.tensor(line).float(),
+        }
+        logits = self._logits(state, torch.from_numpy(scores)).numpy()
+        return {**state, **super().calibrate(logits, values, groups, training)}
+
+    def outputs(self, calibration: State, scores: Tensor) -> dict[str, Tensor]:
+        probabilities = calibrate(calibration, self._logits(calibration, scores))[1]
+        predicted = (scores > calibration["cuts"]).sum(1)
+        return {"probabilities": probabilities, "predicted": predicted, "score": scores[:, 0]}
+
+    def explained(self, outputs: Mapping[str, Array]) -> int:
+        return int(outputs["score"] > 0)
+
+    def _logits(self, state: State, scores: Tensor) -> Tensor:
+        """Give each grade a bell curve around its rank."""
+        slope, intercept = state["line"]
+        return -torch.square(slope * scores + intercept - torch.arange(len(self.classes))) / 2
+
+
+TASK = Ordinal

@@ -1,0 +1,1 @@
+"""Regression: each case has one number, which is predicted with an interval."""

@@ -1,0 +1,31 @@
+"""Measurements as targets."""
+
+from collections.abc import Mapping
+from itertools import repeat
+from typing import Any
+
+from noctule.cohort.cohort import Cohort
+from noctule.tasks.targets import (
+    Suits,
+    TargetKind,
+    known_numbers,
+    label_heading,
+    label_scale,
+    with_targets,
+)
+
+
+class Numbers(TargetKind):
+    meaning = "measurements"
+
+    def suits(self, cohort: Cohort) -> Suits:
+        suits = {"none": Suits.NO, "measurements": Suits.YES, "unclear": Suits.MAYBE}
+        return suits.get(label_scale(cohort), Suits.IF_ASKED)
+
+    def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
+        cells = [case.target.label for case in cohort.cases]
+        numbers = known_numbers(cohort, label_heading(cohort), cells)
+        return with_targets(cohort, zip(numbers), repeat(""))
+
+
+TARGETS = Numbers()

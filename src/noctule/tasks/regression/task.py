@@ -1,0 +1,124 @@
+"""The regression task: a calibrated number, and an interval that covers 90% of new patients."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from noctule.cohort.cohort import Cohort
+from noctule.elm.calibration import fit_line
+from noctule.elm.preprocessing import NumberTargets, Targets
+from noctule.foundation.checkpoint import State
+from noctule.foundation.types import Array, Row
+from noctule.reporting.blocks import Block, Chart, Metrics, Series
+from noctule.tasks.cases.evaluation import CaseEvaluation
+from noctule.tasks.cases.task import CaseTask
+from noctule.validation.bootstrap import ratio
+from noctule.validation.folds import Fold, require_variation
+from noctule.validation.splits import quantile_strata
+
+COVERAGE = 0.9
+AGREEMENT = 1.96  # standard deviations, for Bland and Altman's limits
+
+
+class NumberEvaluation(CaseEvaluation):
+    fold_metrics = input_metrics = ("mean_absolute_error", "r2")
+
+    def measure_repeat(self, repeat: int, weights: Array) -> Mapping[str, Array]:
+        truth, total = self.stacked("values")[0, :, 0], weights.sum(1)
+        predicted, low, high = (self.stacked(name)[repeat] for name in Regression.exported)
+
+        def mean(values: Array) -> Array:
+            return np.asarray(weights @ values / total)
+
+        errors, centred = predicted - truth, truth - truth[0]
+        bias, squared = mean(errors), mean(errors**2)
+        deviation = np.sqrt(ratio((squared - bias**2).clip(min=0) * total, total - 1))
+        variance = mean(centred**2) - mean(centred) ** 2
+        return {
+            "mean_absolute_error": mean(abs(errors)),
+            "root_mean_squared_error": np.sqrt(squared),
+            "r2": 1 - ratio(squared, variance * (variance > 1e-12 * mean(centred**2))),
+            "bias": bias,
+            "lower_limit": bias - AGREEMENT * deviation,
+            "upper_limit": bias + AGREEMENT * deviation,
+            "coverage": mean((low <= truth) & (truth <= high)),
+            "interval_width": mean(high - low),
+        }
+
+    def charts(self, summary: Metrics) -> Iterator[Block]:
+        truth, predicted = self.stacked("values")[0, :, 0], self.stacked("predicted")[0]
+        ends = [float(min(*truth, *predicted)), float(max(*truth, *predicted))]
+        points = [self.scatter("", truth, predicted), Series("", ends, ends, "guide")]
+        yield Chart("Predicted against true", "True", "Predicted", points)
+        levels = (summary[key]["value"] for key in ("lower_limit", "bias", "upper_limit"))
+        lines = [
+            Series("", ends, [level] * 2, "guide")
+            for level in levels
+            if level is not None and math.isfinite(level)
+        ]
+        yield Chart(
+            "Bland-Altman",
+            "Mean of predicted and true",
+            "Predicted minus true",
+            [self.scatter("", (truth + predicted) / 2, predicted - truth), *lines],
+            note="The lines are the bias and the 95% limits of agreement.",
+        )
+
+    def errors(self) -> Array:
+        return np.asarray(abs(self.stacked("predicted")[0] - self.stacked("values")[0, :, 0]))
+
+    def caption(self, cells: Row) -> str:
+        return f"{cells['label']:.4g}, predicted {cells['predicted']:.4g}"
+
+
+class Regression(CaseTask):
+    evaluation_type = NumberEvaluation
+    measure = "mean_absolute_error"
+    method = (
+        "Out-of-fold scores were calibrated by a straight line. The 90% prediction interval is a "
+        "conformal one, from the absolute out-of-fold errors of the training patients."
+    )
+    exported = ("predicted", "low", "high")
+
+    def strata(self, values: Array) -> Array:
+        return quantile_strata(values[:, 0])
+
+    def check_folds(self, cohort: Cohort, values: Array, plan: list[Fold]) -> None:
+        require_variation(values, plan, "label")
+
+    def encode(self, values: Array, strata: Tensor, groups: Tensor) -> Targets:
+        return NumberTargets.of(torch.from_numpy(values), strata, groups)
+
+    def calibrate(self, scores: Array, values: Array, groups: Array, training: Array) -> State:
+        slope, intercept = fit_line(scores[:, 0], values[:, 0])
+        errors = abs(slope * scores[:, 0].astype(float) + intercept - values[:, 0])
+        # Each patient counts once, and the level allows for how few there are.
+        _, patient, scans = np.unique(groups, return_inverse=True, return_counts=True)
+        level = min(1.0, COVERAGE * (len(scans) + 1) / len(scans))
+        reach = np.quantile(errors, level, weights=1 / scans[patient], method="inverted_cdf")
+        return {"line": torch.tensor([slope, intercept, float(reach)], dtype=torch.float64)}
+
+    def outputs(self, calibration: State, scores: Tensor) -> dict[str, Tensor]:
+        slope, intercept, reach = calibration["line"]
+        predicted = slope * scores[:, 0].double() + intercept
+        interval = {"low": predicted - reach, "high": predicted + reach}
+        return {"predicted": predicted, **interval, "score": scores[:, 0]}
+
+    def explained(self, outputs: Mapping[str, Array]) -> int:
+        return int(outputs["score"] > 0)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.exported)
+
+    def cells(self, outputs: Mapping[str, Array]) -> Row:
+        return {name: float(f"{outputs[name]:.9g}") for name in self.columns}
+
+    def with_truth(self, values: Array, cells: Row) -> Row:
+        return {"label": float(values[0]), **cells}
+
+
+TASK = Regression
