@@ -11,6 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import noctule
+from noctule.api.train import PlannedRun
+from noctule.cohort.cohort import load_cohort
+from noctule.options import TrainOptions
+from noctule.recipes.catalogue import load_recipe
 from noctule.reporting.blocks import with_interval
 
 
@@ -77,6 +81,17 @@ class Bench:
             writer.writeheader()
             writer.writerows(rows)
         return self.scratch / f"{name}.csv"
+
+    def two_folds(self, data, recipe, settings=(), **options):
+        """The evaluation and the seconds of training of only the first two of five folds."""
+        options = TrainOptions(data=data, out=self.scratch, **options)
+        cohort = load_cohort(data, options)
+        planned = PlannedRun.of(load_recipe(recipe, settings), cohort, options, None)
+        task, work = planned.runner.task, self.work / "two-folds"
+        work.mkdir(parents=True, exist_ok=True)
+        result = planned.runner.cross_validate(planned.cohort, planned.plan[1:3], work)
+        held_out = [*result.test, *result.out_of_fold]
+        return task.evaluation_type(task, held_out), result.seconds["training"]
 
     def compare(self, name, data, recipes, **options):
         """Run a comparison and print its table."""

@@ -6,16 +6,17 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.bench import read_rows, table
+from noctule.reporting.blocks import with_interval
 from noctule.tasks.survival.statistics import concordance
 
-SEEDS = range(3)
+SEEDS, ONCE = range(3), {"seeds": [0]}
 FINDINGS = ["diabetic", "glaucoma", "cataract", "amd", "hypertensive", "myopia"]
 REGION, KNEE = {"roi_column": "mask"}, {"label_column": "grade", "task": "ordinal"}
 
 
-def _runs(bench, name, data, **options):
+def _runs(bench, name, data, seeds=SEEDS, **options):
     """The cross-validation of each seed, and the rows of its predictions."""
-    for seed in SEEDS:
+    for seed in seeds:
         metrics = bench.run("train", f"{name}-{seed}", data, seed=seed, **options)
         rows = read_rows(bench.work / f"{name}-{seed}" / "predictions.csv")
         yield metrics["cross_validation"], rows
@@ -58,8 +59,9 @@ def regions(bench):
 
 
 def outcomes(bench):
-    """Other targets than classes, for seeds 0 to 2. The times are simulated: their hazard doubles
-    with each of a knee's grades, and each is censored at a uniformly random time."""
+    """Other targets than classes: seeds 0 to 2 for grades and findings, and seed 0 for ages and
+    times. The times are simulated: their hazard doubles with each of a knee's grades, and each is
+    censored at a uniformly random time."""
     fundus, knees = bench.data / "fundus-findings", bench.rows("knee-grade")
     random = np.random.default_rng(0)
     grades = np.array([int(row["grade"]) for row in knees])
@@ -71,8 +73,14 @@ def outcomes(bench):
     designs = {
         "knee-grade": (bench.data / "knee-grade", KNEE, "quadratic_kappa", "mean_absolute_error"),
         "fundus-findings": (fundus, {"label_column": FINDINGS}, "auc"),
-        "fundus-age": (fundus, {"label_column": "age"}, "mean_absolute_error", "r2", "coverage"),
-        "knee-times": (bench.sheet("times", timed), {"time_column": "time"}, "concordance"),
+        "fundus-age": (
+            fundus,
+            {"label_column": "age", **ONCE},
+            "mean_absolute_error",
+            "r2",
+            "coverage",
+        ),
+        "knee-times": (bench.sheet("times", timed), {"time_column": "time", **ONCE}, "concordance"),
     }
 
     def rows():
@@ -89,8 +97,13 @@ def outcomes(bench):
 
 
 def graded_fine_tuning(bench):
-    """knee-grade: the default against 15 epochs of `finetune`, on the folds of seed 0."""
-    bench.compare("graded-fine-tuning", bench.data / "knee-grade", ["default", "finetune"], **KNEE)
+    """knee-grade: quadratic kappa of the default and of 15 epochs of `finetune`, on the first two
+    of the five folds of seed 0."""
+    data, key, form = bench.data / "knee-grade", "quadratic_kappa", "{:.3f}"
+    ours, theirs = (bench.two_folds(data, name, **KNEE)[0] for name in ("default", "finetune"))
+    estimates = [each.estimates(0)[key] for each in (ours, theirs)]
+    estimates.append(ours.difference(theirs, key, None, 1, 0))
+    table(["`default`", "`finetune`", "Difference"], [[with_interval(e, form) for e in estimates]])
 
 
 def input_costs(bench):

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 from support import QUICK, TINY_RESNET, TINY_VIT
 
+from noctule.cohort.copies import signatures
+
 # pytest already runs one process on each core, and idle OpenMP threads would spin beside them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -16,6 +18,20 @@ settings.load_profile("quick")
 def _private_folders(tmp_path_factory):
     os.environ["NOCTULE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _landmarks_are_found_once():
+    """Hundreds of runs read the same few pictures, and this is most of the time that takes."""
+    find, found = signatures.find_landmarks, {}
+
+    def remembered(square, aspect):
+        key = (hash(square.tobytes()), aspect)
+        if key not in found:
+            found[key] = find(square, aspect)
+        return found[key]
+
+    signatures.find_landmarks = remembered
 
 
 @pytest.fixture(scope="session")

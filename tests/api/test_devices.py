@@ -46,8 +46,8 @@ def test_a_model_trained_there_answers_alike_on_the_cpu(recipe, on_device, tmp_p
         np.testing.assert_allclose(column(rows, name), column(here, name), atol=0.02)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_every_task_with_every_input_answers_alike_on_the_cpu(task, on_device, tmp_path):
+@pytest.mark.parametrize("task", ["multilabel", "survival"])  # they have the two other losses
+def test_a_model_of_every_input_answers_alike_on_the_cpu(task, on_device, tmp_path):
     region = save(tmp_path / "region.png", np.pad(np.full((30, 30), 255, np.uint8), 17))
     rows = [row | {"region": region} for row in write_study(tmp_path, patients=30)]
     inputs = {"path_column": ["path", "other"], "roi_column": "region"}
