@@ -4,6 +4,7 @@ import numpy as np
 import pandas
 import polars
 import pytest
+import torch
 from PIL import Image
 from sklearn.model_selection import cross_val_score
 from support import QUICK, command, flags, read_sheet, save, texture
@@ -36,6 +37,10 @@ def test_a_frame_gives_what_its_sheet_gives(frame, rows, run, tmp_path):
 def test_missing_values_and_an_index_of_a_frame(rows):
     frame = pandas.DataFrame(rows).set_index("patient")
     assert noctule.check(frame).patients == 24
+    assert noctule.check(frame.assign(patient=frame.index)).patients == 24
+    for wrong, message in ((frame[:0], "no rows"), (frame[["path", "path"]], "of one name")):
+        with pytest.raises(InputError, match=message):
+            noctule.check(wrong)
     for missing in (None, np.nan, pandas.NA):
         with pytest.raises(InputError, match="row 2, label: the cell is blank"):
             noctule.check(frame.assign(label=["a", missing, *["b"] * 46]))
@@ -44,6 +49,7 @@ def test_missing_values_and_an_index_of_a_frame(rows):
 def test_a_model_takes_paths_arrays_scans_and_lists(run, rows):
     model, paths = noctule.load(run), [row["path"] for row in rows[:3]]
     arrays, expected = [np.asarray(Image.open(path)) for path in paths], model.predict(*paths)
+    sizes = (0.5, np.array([0.5, 0.5]), (1, 1))
     for given in (
         paths,
         arrays,
@@ -52,13 +58,16 @@ def test_a_model_takes_paths_arrays_scans_and_lists(run, rows):
         [array.astype(float) for array in arrays],
         [np.dstack([array] * 3) for array in arrays],
         pandas.Series(paths),
+        [torch.tensor(array, dtype=torch.bfloat16, requires_grad=True) for array in arrays],
+        [noctule.Scan(array, spacing=size) for array, size in zip(arrays, sizes, strict=True)],
+        [{"path": Image.open(path)} for path in paths],
     ):
         np.testing.assert_allclose(chances(model.predict(given)), chances(expected), atol=0.01)
-    assert len(model.predict(arrays[0])) == 1
+    assert len(model.predict(arrays[0])) == len(model.predict(pandas.Series(rows[0]))) == 1
     assert (
         "a volume, and the model takes 2D images" in model.predict(np.zeros((9, 9, 9)))[0]["error"]
     )
-    for wrong in (3, None, np.zeros(5), np.array([["a"]])):
+    for wrong in (3, None, np.zeros(5), np.array([["a"]]), {"path": arrays[0].tolist()}):
         with pytest.raises(InputError):
             model.predict(wrong)
 

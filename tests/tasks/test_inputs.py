@@ -114,6 +114,13 @@ def test_a_volume_is_judged_in_millimetres_on_any_grid(tmp_path):
     predicted = noctule.predict(run, rows[:2], tmp_path / "out", explain=True)
     assert [row["predicted"] for row in predicted] == ["small", "large"]
     assert all((predicted.folder / row["heat_map"]).is_file() for row in predicted)
+    mask, t2 = (noctule.read_scan(rows[0][name]) for name in ("mask", "t2"))
+    mirror = np.diag([-1.0, 1, 1, 1]) + 23 * np.eye(4, k=3)
+    flipped = {"mask": noctule.Scan(mask.pixels[::-1] + 1, mask.affine @ mirror)}
+    far = {"t2": noctule.Scan(t2.pixels, t2.affine + 200 * np.eye(4, k=3))}
+    same, outside = noctule.load(run).predict(rows[0] | flipped, rows[0] | far)
+    assert same["p_large"] == pytest.approx(predicted.predictions[0]["p_large"], abs=1e-4)
+    assert "the region lies outside it" in outside["error"]
 
 
 def test_the_report_compares_the_inputs_and_names_unused_columns(run):
@@ -125,7 +132,9 @@ def test_the_report_compares_the_inputs_and_names_unused_columns(run):
 
 def test_a_case_may_lack_any_image_but_not_all(run, rows):
     model = noctule.load(run)
-    (only_second,) = model.predict(rows[1] | {"path": ""})
+    with pytest.warns(UserWarning, match="'path' is blank for 1 case"):
+        (only_second,) = model.predict(rows[1] | {"path": ""})
+    assert "lost.png" in model.predict(rows[1] | {"other": "lost.png"})[0]["error"]
     assert only_second["path"] == str(rows[1]["other"])
     assert 0 < only_second["p_ill"] < 1
     with pytest.raises(InputError, match=r"row 1, path and other: the cell is blank"):
@@ -148,6 +157,8 @@ def test_unknown_clinical_values_are_imputed_and_new_categories_are_named(run, r
     blank, unknown, bound, nine = chances(result)
     assert blank == unknown != bound == nine
     assert "In 'sex', 'other' did not occur in training" in repr(result)
+    with pytest.warns(UserWarning, match="In 'marker', '999' did not occur"):
+        noctule.load(run).predict(rows[1] | {"marker": 999})
 
 
 def test_bad_clinical_input_names_its_row_and_column(run, rows, tmp_path):
@@ -160,3 +171,31 @@ def test_bad_clinical_input_names_its_row_and_column(run, rows, tmp_path):
         train(rows, tmp_path, label_column="label", clinical="label")
     with pytest.raises(InputError, match="no column of labels"):
         train(rows, tmp_path, clinical="label")
+
+
+def test_a_case_without_its_informative_image_gets_a_wider_interval(rows, tmp_path):
+    run = train(rows, tmp_path / "run", path_column=["path", "other"], label_column="volume")
+    new = write_study(tmp_path, seed=1, patients=40)
+    lacking = noctule.evaluate(run, [row | {"path": ""} for row in new], tmp_path / "out")
+    assert lacking.metrics["external"]["coverage"]["value"] > 0.8
+    renamed = [{"label": row["noise"], "path": row["path"], "other": ""} for row in new]
+    with pytest.raises(InputError, match="The model predicts 'volume'"):
+        noctule.evaluate(run, renamed, tmp_path / "renamed")
+
+
+def test_a_grade_or_a_stage_that_only_held_out_rows_have_changes_nothing(rows, tmp_path):
+    staged = [row | {"stage": min(3, int(abs(row["marker"])) // 3)} for row in rows]
+    changed = [staged[0] | {"grade": 1.5, "stage": "2a"}, *staged[1:]]
+    options = {"label_column": "grade", "task": "ordinal", "clinical": "stage", "set": SETTINGS}
+    before, after = (
+        noctule.train(each, tmp_path / name, split_by="part", **options).predictions[3::3]
+        for name, each in (("before", staged), ("after", changed))
+    )
+    assert chances(before, "predicted") == chances(after, "predicted")
+    np.testing.assert_allclose(chances(before, "p_1"), chances(after, "p_1"), atol=1e-3)
+
+
+def test_too_few_patients_for_several_inputs_are_refused(rows, tmp_path):
+    few = [row | {"label": "ab"[number % 2]} for number, row in enumerate(rows[:6])]
+    with pytest.raises(InputError, match="needs those of 4 patients"):
+        noctule.train(few, tmp_path, clinical="marker", set=SETTINGS, folds=2)

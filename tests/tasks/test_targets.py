@@ -34,6 +34,7 @@ def read(paths, columns, task=None, **layout):
     [
         (["a", "b", "c"], "classification"),
         ([0, 1], "classification"),
+        (["1 glioma", "2 cyst", "3 abscess"], "classification"),
         ([1, 2, 3], "classification"),
         (range(45), "regression"),
         ([f"{n},5 kg" for n in range(45)], "regression"),
@@ -43,7 +44,15 @@ def test_a_plain_task_is_inferred(paths, cells, task):
     assert read(paths, {"label": cells})[0] == task
 
 
-@pytest.mark.parametrize(("heading", "cells"), [("grade", range(5)), ("label", [0.5, 1.5, 2.5])])
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("grade", range(5)),
+        ("label", [0.5, 1.5, 2.5]),
+        ("grade", [0, 1, 2, "other"]),
+        ("size", [f"{n} mm" for n in range(12)]),
+    ],
+)
 def test_a_few_numbers_stop_and_name_the_option(paths, heading, cells):
     with pytest.raises(InputError, match="--task ordinal for grades"):
         read(paths, {heading: cells}, label_column=heading)
@@ -55,6 +64,10 @@ def test_a_few_numbers_stop_and_name_the_option(paths, heading, cells):
         ["2", "9", "10"],
         ["-1", "0", "1,5"],
         ["G1", "G2", "G3"],
+        ["<10mm", "10-20mm", ">20mm"],
+        ["0", ".5", "1"],
+        ["2-", "2", "2+"],
+        ["3+4", "4+3", "3+5"],
         ["Stage 2", "Stage 2b", "Stage 3"],
         ["None", "Mild", "Moderate", "Severe"],
         ["low", "intermediate", "high"],
@@ -82,6 +95,9 @@ TIME = {"time_column": "t"}
         ({"label": [*range(44), ">90"]}, {}, "row 45, label: '>90' is only a bound"),
         ({"label": [*range(44), "n/a"]}, {}, "row 45, label: 'n/a' is not a number"),
         ({"label": ["cat", "dog"]}, {"task": "ordinal"}, "order of the grades"),
+        ({"label": ["I", "II", "X"]}, {"task": "ordinal"}, "order of the grades"),
+        ({"label": ["1 year", "2 months"]}, {"task": "ordinal"}, "order of the grades"),
+        ({"censored": [0, 1], "t": [3]}, TIME | {"label_column": "censored"}, "no event occurred"),
         ({"label": range(45)}, {"task": "ordinal"}, "--task regression"),
         ({"label": [0, 1]}, {"task": "survival"}, "--time-column"),
         ({"label": [0, 1]}, {"task": "regresion"}, "regression"),
@@ -125,3 +141,9 @@ def test_a_blank_finding_is_unknown_and_not_absent(tmp_path):
     guessed = [row for row in run.predictions if row["label_above"] == ""]
     assert np.mean([row["predicted_above"] for row in guessed]) > 0.8
     assert run.metrics["cross_validation"]["per_finding"]["above"]["known"] == 120 - sum(hidden)
+
+
+def test_check_names_one_bad_measurement_and_no_classes(paths):
+    audit = noctule.check([{"path": p, "label": n or "high"} for n, p in enumerate(paths)])
+    assert "row 1, label: 'high' is not a number" in audit.problems[0]
+    assert not audit.classes

@@ -1,14 +1,15 @@
 """`check`: audit a data set without training."""
 
 from dataclasses import replace
+from itertools import repeat
 
 from noctule.cohort.audit import Audit, audit_cohort
-from noctule.cohort.clinical import clinical_kinds, with_clinical_read
+from noctule.cohort.clinical import describe_clinical, with_clinical_read
 from noctule.cohort.cohort import load_cohort
 from noctule.foundation.errors import InputError
 from noctule.options import CheckOptions, command
 from noctule.tasks import target_kind
-from noctule.tasks.targets import choose_task
+from noctule.tasks.targets import choose_task, label_scale, with_targets
 
 
 @command(CheckOptions)
@@ -21,8 +22,10 @@ def check(options: CheckOptions) -> Audit:
             problems += [] if options.task else kind.notices(cohort)
             cohort = kind.read(cohort, kind.metadata_of(cohort))
             headings = cohort.listed.headings.get("clinical", ())
-            with_clinical_read(cohort.cases, headings, clinical_kinds(cohort.cases, headings))
+            with_clinical_read(cohort.cases, headings, describe_clinical(cohort.cases, headings))
     except InputError as error:  # it would stop `train`, but the rest of the audit is still useful
         problems.append(str(error))
+        if label_scale(cohort) == "measurements":  # so that they are not audited as classes
+            cohort = with_targets(cohort, repeat(()), repeat(""))
     audit = audit_cohort(cohort)
     return replace(audit, problems=[*problems, *audit.problems])

@@ -83,7 +83,10 @@ def embed(options: EmbedOptions) -> Embedding:
     with open_cache() as cache:
         rows = runtime.map(partial(_rows, inputs, cache), batches(cases, size), workers)
         done = list(tracked(chain.from_iterable(rows), "Features", len(cases), options.progress))
-    widths = {name: len(each) for vectors, _ in done for name, each in vectors.items()}
+    found = {name: len(each) for vectors, _ in done for name, each in vectors.items()}
+    prefixes = [branch.prefix for branch in inputs.branches]
+    in_order = sorted(found, key=lambda name: prefixes.index(name[: name.find("/") + 1]))
+    widths = {name: found[name] for name in in_order}
     features = np.full((len(cases), sum(widths.values())), np.nan, np.float32)
     for row, (vectors, _) in zip(features, done, strict=True):
         for name, end in zip(widths, np.cumsum([*widths.values()]), strict=True):
@@ -118,9 +121,9 @@ def _metadata(listed: Listing) -> Row:
         else:
             raise InputError("No scan could be read in some column of paths. Run `noctule check`.")
     first, *others = (scan.pixels.ndim for scan in scans)
-    columns, in_mm = listed.headings, bool(scans[0].spacing)
+    in_mm = bool(scans[0].spacing) or any(case.pixel_mm for case in listed.cases)
     return {
-        "columns": columns,
+        "columns": listed.headings,
         "dimensions": first,
         "other_dimensions": others,
         "regions_in_mm": in_mm,

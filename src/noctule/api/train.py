@@ -94,7 +94,8 @@ class PlannedRun:
         name, headings = choose_task(cohort, options.task, recipe.family), cohort.listed.headings
         kind, targets = task_type(name), target_kind(name)
         columns = {role: list(headings[role]) for role in kind.roles if role in headings}
-        metadata = {"columns": columns, **targets.metadata_of(cohort), **kind.metadata_of(cohort)}
+        seen = cohort.without_test()
+        metadata = {"columns": columns, **targets.metadata_of(seen), **kind.metadata_of(seen)}
         task = kind(recipe, runtime, metadata)
         notices = [
             *([] if options.task else targets.notices(cohort)),
@@ -156,7 +157,10 @@ def _unused(cohort: Cohort, task: Task, options: FoldOptions) -> Iterator[str]:
         if unused := [
             n for n in sheet.header if heading_key(n) not in used and not is_identifier(n)
         ]:
-            advice = " To use one, name it with --clinical, --roi-column or --path-column."
+            advice = (
+                " If one is known before the outcome, --clinical, --roi-column or --path-column "
+                "can make it an input."
+            )
             yield f"These columns are unused by the model: {join_words(unused, MAX_NAMED)}." + (
                 advice if "clinical" in task.roles else ""
             )

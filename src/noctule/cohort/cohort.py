@@ -84,6 +84,20 @@ class Cohort:
         test = self.rows("test")
         return test[np.isin(self.groups[test], self.groups[self.rows("train", "extra")])]
 
+    def without_test(self) -> "Cohort":
+        """Return only the cases and profiles that training may see."""
+        rows = self.rows("train", "extra").tolist() or range(len(self.cases))
+        cases, profiles = [self.cases[r] for r in rows], [self.profiles[r] for r in rows]
+        return replace(self, cases=cases, profiles=profiles)
+
+    def require_pixel_sizes(self, reason: str) -> None:
+        """Raise InputError if the pixel size of some case's first image is unknown."""
+        pairs = zip(self.cases, self.profiles, strict=True)
+        if unsized := [case.path for case, profile in pairs if not profile.spacing]:
+            raise error_list(
+                f"{reason} Give these scans' pixel size in a column pixel_mm:", unsized
+            )
+
     def require_usable(self) -> None:
         """Raise InputError if a file cannot be read or the patients are ambiguous."""
         if self.unreadable:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from noctule.cohort.case import heading_key
+from noctule.cohort.case import heading_key, spelling_key
 from noctule.foundation.errors import InputError, count, join_words, unknown
 from noctule.options import Layout, option_of
 
@@ -79,6 +79,8 @@ def find_columns(
             free = ["" if index in taken else heading for index, heading in enumerate(header)]
             patterns = [_exactly(name)] if name else _usual_patterns(role, layout)
             found = next(filter(None, (_matching(free, pattern) for pattern in patterns)), [])
+            if name and len(found) > 1:  # such as CD4 and CD4%
+                found = [i for i in found if spelling_key(header[i]) == spelling_key(name)] or found
             # Several patient columns do not conflict, because all of them are used.
             if len(found) > 1 and role != "patient" and is_needed:
                 names = " and ".join(repr(header[index]) for index in found)
@@ -88,6 +90,8 @@ def find_columns(
                 raise InputError(
                     f"{sheet}: columns {names} could each hold the {role}. Rename one{option}."
                 )
+            if found and role == "label" and labelled and not name:
+                _require_same_target(header[found[0]], layout, sheet)
             if found:
                 columns.setdefault(role, []).append(found[0])
             elif name and is_needed:
@@ -102,9 +106,28 @@ def find_columns(
     return columns
 
 
+def replaced_heading(role: str, found: str, layout: Layout) -> str | None:
+    """Return the heading that a model was trained with, if another kind of column stands for it."""
+    for known in () if layout.headings(role) else _remembered(role, layout):
+        if not any(_matching([known], each) for each in (_exactly(found), *SYNONYMS[role])):
+            return known
+    return None
+
+
+def _require_same_target(found: str, layout: Layout, sheet: Path) -> None:
+    if known := replaced_heading("label", found, layout):
+        raise InputError(
+            f"The model predicts {known!r}, and {sheet} has no such column. If {found!r} holds "
+            "the same thing, name it with --label-column."
+        )
+
+
+def _remembered(role: str, layout: Layout) -> Sequence[str]:
+    return layout.remembered.get(role, ()) if isinstance(layout, ModelLayout) else ()
+
+
 def _usual_patterns(role: str, layout: Layout) -> list[str]:
-    remembered = layout.remembered.get(role, ()) if isinstance(layout, ModelLayout) else ()
-    return [*map(_exactly, remembered), *SYNONYMS.get(role, ())]
+    return [*map(_exactly, _remembered(role, layout)), *SYNONYMS.get(role, ())]
 
 
 def _exactly(name: str) -> str:

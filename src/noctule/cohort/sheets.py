@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from noctule.cohort.case import SPLIT_NAMES, Case, Split, Target, heading_key, input_name
-from noctule.cohort.headings import find_columns, is_header
+from noctule.cohort.headings import find_columns, is_header, replaced_heading
 from noctule.cohort.locating import locate
 from noctule.cohort.tables import WORKBOOK_SUFFIXES, Row, open_table, table_in_memory
 from noctule.foundation.errors import InputError, error_list, join_words, unknown
@@ -19,6 +19,7 @@ from noctule.scans.scan import Source, split_name
 HEADER_SEARCH_ROWS = 50  # titles and notes may come before the header
 IN_MEMORY = Path("the data frame")
 NOT_GIVEN = ("", "na", "nan", "none", "null")
+TOO_LONG = re.compile(r"(?:^|[/\\])[^/\\]{256}")  # no file system allows such a name
 ERROR_CELLS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 
 Cells = Mapping[str, list[list[str]]]
@@ -31,7 +32,7 @@ class Sheet:
 
     Attributes:
         columns: the indices of each role's columns.
-        note: a warning if the encoding had to be guessed.
+        note: a warning if the encoding or a column had to be guessed.
         images: the images that a data frame holds in its cells, by the text that stands for them.
     """
 
@@ -62,7 +63,7 @@ def open_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet | 
     """Read a sheet, or return None if it has no header with a column of paths."""
     table = open_table(path, layout.encoding)
     found = (_parse_sheet(path, rows, layout, labelled) for rows in table.candidates)
-    sheets = [replace(sheet, note=table.note) for sheet in found if sheet]
+    sheets = [replace(sheet, note=f"{table.note} {sheet.note}".strip()) for sheet in found if sheet]
     with_labels = [sheet for sheet in sheets if sheet.is_labelled]
     if len(with_labels) > 1:
         raise InputError(
@@ -80,7 +81,7 @@ def _parse_sheet(path: Path, rows: Iterator[Row], layout: Layout, labelled: bool
         if is_header(header, layout) and not is_title:
             columns = find_columns(header, layout, path, labelled=labelled)
             body = [row for row in (*top[start:], *rows) if _is_data_row(row[1], header)]
-            return Sheet(path, header, body, columns)
+            return Sheet(path, header, body, columns, _note(header, columns, layout))
     return None
 
 
@@ -88,10 +89,19 @@ def sheet_in_memory(data: Any, layout: Layout, *, labelled: bool = True) -> Shee
     """Read a data frame as a sheet. Its paths are relative to the working directory."""
     table, images = table_in_memory(data)
     (_, header), *rows = next(table.candidates)
+    if not rows:
+        raise InputError("The data frame has no rows. Give one for each scan.")
     if not is_header(header, layout):
         raise unknown("column named", (*layout.headings("path"), "path")[0], header)
     columns = find_columns(header, layout, IN_MEMORY, labelled=labelled)
-    return Sheet(IN_MEMORY, header, [row for row in rows if any(row[1])], columns, images=images)
+    body = [row for row in rows if any(row[1])]
+    return Sheet(IN_MEMORY, header, body, columns, _note(header, columns, layout), images)
+
+
+def _note(header: Sequence[str], columns: Mapping[str, list[int]], layout: Layout) -> str:
+    found = header[columns["path"][0]]
+    known = replaced_heading("path", found, layout)
+    return f"The model learnt from the column {known!r}, and was given {found!r}." if known else ""
 
 
 def require_sheet(path: Path, layout: Layout, *, labelled: bool = True) -> Sheet:
@@ -232,6 +242,8 @@ def _cell_errors(sheet: Sheet, table: Cells, labelled: bool) -> Iterator[str]:
             if role == "pixel_mm":
                 if heading_key(cell) not in NOT_GIVEN and _millimetres(cell) is None:
                     yield f"{place}: {cell!r} is not a pixel size. Give it in mm, such as 0.5"
+            elif role in ("path", "roi", "mask") and any(TOO_LONG.search(c[row]) for c in columns):
+                yield f"{place}: the cell is too long to be a path. Give a file, or an array"
             elif role in ("path", "roi"):
                 # Any image may be missing, except the one that a region lies in.
                 needed = columns[:1] if "roi" in table else columns

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Image
+
 from noctule.foundation.errors import InputError
 from noctule.scans.scan import Scan, Source, source_in_memory
 
@@ -77,15 +79,20 @@ def table_in_memory(data: Any) -> tuple[Table, dict[str, Source]]:
     """
     import narwhals
 
-    if any(getattr(getattr(data, "index", None), "names", ())):
-        data = data.reset_index()  # a pandas index may hold the patients
     if not isinstance(data, list):
-        frame = narwhals.from_native(data)
+        # A pandas index may hold the patients.
+        levels = getattr(getattr(data, "index", None), "names", ())
+        if levels := [name for name in levels if name and name not in data.columns]:
+            data = data.reset_index(levels)
+        try:
+            frame = narwhals.from_native(data)
+        except narwhals.exceptions.DuplicateError:
+            raise InputError("The data frame has two columns of one name. Rename one.") from None
         data = (frame.collect() if hasattr(frame, "collect") else frame).rows(named=True)
     header, images = list(dict.fromkeys(name for row in data for name in row)), {}
 
     def text(cell: Any, name: str) -> str:
-        if isinstance(cell, Scan) or len(getattr(cell, "shape", ())) > 1:
+        if isinstance(cell, Scan | Image) or len(getattr(cell, "shape", ())) > 1:
             images[name] = source_in_memory(cell, name)
             return name
         return "" if str(cell) in NULLS and not isinstance(cell, str) else _as_text(cell)

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from noctule.cohort.case import Case, spelling_key
 from noctule.foundation.errors import error_list
 
+DASHES = ("-", "\u2212", "\u2013", "\u2014")  # they mean unknown, or beside "+" negative
 UNKNOWN_WORDS = {
     *("", "na", "n/a", "n.a", "#n/a", "nan", "null", "unknown", "unk", "missing", "nd", "n.d"),
-    *("not available", "not known", "not done", "not recorded", "-", "--", "?", "\u2013", "\u2014"),
+    *("not available", "not known", "n/k", "not done", "not recorded", "--", "?", *DASHES),
     *("#ref!", "#value!", "#name?", "#div/0!"),
 }
 SAME_MEANING = {
@@ -26,7 +27,10 @@ NUMBER = re.compile(
     r"(?P<bound>[<>≤≥~]=?)? ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?(?:e[+-]?\d+)?)"
     r" ?(?P<unit>\+|%|[^\W\d_]\D*|[^\W\d_]\D*[23])?"
 )
-THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+STAGE = re.compile(r"\d+ ?[a-d]", re.IGNORECASE)  # such as "4a", which has no unit
+MISTYPED = re.compile(r".*\d[oO\u00b9\u00b2\u00b3\u2070-\u207b]+")  # "6O", or a power
+UNIT_SHARE = 1 / 4  # a unit in fewer of the cells probably marks an exception, as in "6 months"
 YEARS = ("y", "yr", "yrs", "year", "years", "yo", "y/o")
 
 
@@ -38,33 +42,46 @@ def is_unknown(cell: str) -> bool:
 def category_of(cell: str) -> str:
     """Return a cell in the one spelling of its category, so that 'F' and 'female' are the same."""
     key = spelling_key(cell)
-    return SAME_MEANING.get(key, key)
+    return "-" if key in DASHES else SAME_MEANING.get(key, key)
 
 
 def is_number(cell: str) -> bool:
     """Return whether a cell is a number, perhaps with a unit or a bound such as '>90'."""
-    return NUMBER.fullmatch(_plain(cell)) is not None
+    return _match(cell) is not None
 
 
-def read_numbers(cells: Sequence[str], *, bounds: bool) -> tuple[list[float], dict[int, str]]:
+def unit_of(cells: Sequence[str]) -> str:
+    """Return the unit that a column's numbers are written with, or "" if they are bare."""
+    matches = [*filter(None, map(_match, cells))]
+    for unit, times in Counter(filter(None, map(_unit, matches))).most_common(1):
+        if times >= UNIT_SHARE * len(matches):
+            return unit
+    return ""
+
+
+def read_numbers(
+    cells: Sequence[str], *, bounds: bool, unit: str = "", heading: str = ""
+) -> tuple[list[float], dict[int, str]]:
     """Read a column of numbers. Return them, with NaN for unknown, and each bad cell's fault.
 
-    With `bounds`, a cell such as '>90' counts as 90.
+    With `bounds`, a cell such as '>90' counts as 90. A number is bare or has the column's `unit`.
+    If that is not known, it may have a unit that the `heading` names.
     """
-    matches = [NUMBER.fullmatch(_plain(cell)) for cell in cells]
+    matches = [*map(_match, cells)]
     marks = {_decimal_mark(match["digits"]) for match in matches if match} - {""}
-    units = Counter(unit for match in matches if match and (unit := _unit(match)))
+    units = {"", unit} if unit else {"", *_units_named(heading)}
     values, faults = [math.nan] * len(cells), {}
     for row, (cell, match) in enumerate(zip(cells, matches, strict=True)):
         if not match:
-            if not is_unknown(cell) and spelling_key(cell) != "none":
+            if not is_unknown(cell):
                 faults[row] = f"{cell!r} is not a number"
         elif (match["bound"] or match["unit"] == "+") and not bounds:
             faults[row] = f"{cell!r} is only a bound. Give the value"
-        elif (unit := _unit(match)) and unit != (usual := units.most_common(1)[0][0]):
-            faults[row] = f"{cell!r} has another unit than {usual!r}. Use one unit throughout"
-        elif THOUSANDS_OR_DECIMAL.fullmatch(match["digits"]) and len(marks) != 1:
-            faults[row] = f"in {cell!r}, the comma may be decimal or mark thousands. Use a point"
+        elif _unit(match) not in units:
+            usual = f"another unit than {unit!r}" if unit else "a unit, and other numbers have none"
+            faults[row] = f"{cell!r} has {usual}. Use one unit throughout"
+        elif _is_ambiguous(match["digits"], marks):
+            faults[row] = f"{cell!r} has a mark that may be decimal or mark thousands. Rewrite it"
         elif math.isfinite(value := _value(match["digits"], marks)):
             values[row] = value
         else:
@@ -84,6 +101,8 @@ def read_yes_or_no(
 ) -> tuple[list[float], dict[int, str]]:
     """Read a column as 1, 0 or NaN for unknown. `words` gives further spellings of "1" and "0"."""
     keys = [words.get(key, key) for key in map(category_of, cells)]
+    if "+" in cells or "0" not in keys:
+        keys = ["0" if key == "-" else key for key in keys]
     faults = {
         row: f"{cell!r} is neither yes nor no. Write 1 or 0"
         for row, (cell, key) in enumerate(zip(cells, keys, strict=True))
@@ -92,9 +111,17 @@ def read_yes_or_no(
     return [float(key) if key in ("0", "1") else math.nan for key in keys], faults
 
 
-def _plain(cell: str) -> str:
+def _match(cell: str) -> re.Match[str] | None:
+    if STAGE.fullmatch(cell) or MISTYPED.fullmatch(cell):
+        return None
     text = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-")
-    return " ".join(text.split()).removesuffix(".")
+    return NUMBER.fullmatch(" ".join(text.split()).removesuffix("."))
+
+
+def _units_named(heading: str) -> set[str]:
+    """Return the words of a heading that may be its unit, as in "size (mm)"."""
+    words = re.findall(r"[^\s_()\[\],]+", spelling_key(heading))
+    return {"years" if word in (*YEARS, "age") else word for word in words}
 
 
 def _unit(match: re.Match[str]) -> str:
@@ -108,6 +135,12 @@ def _decimal_mark(digits: str) -> str:
     if not marks or THOUSANDS_OR_DECIMAL.fullmatch(digits):
         return ""
     return str(marks[-1]) if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
+
+
+def _is_ambiguous(digits: str, marks: set[str]) -> bool:
+    """Return whether "1,234" or "1.234" is unclear, given the other cells' decimal marks."""
+    is_unclear = len(marks) != 1 if "," in digits else "," in marks
+    return is_unclear and THOUSANDS_OR_DECIMAL.fullmatch(digits) is not None
 
 
 def _value(digits: str, marks: set[str]) -> float:

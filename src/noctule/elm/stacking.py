@@ -5,7 +5,7 @@ noise costs almost nothing. Only second moments are kept, from which the weights
 the inputs can be solved, as for a case that lacks an image.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ MIN_T = 1.5  # an input whose weight is fewer standard errors above zero is left
 # by another amount, so weights that are closer to equal do better on new patients.
 SHRINKAGE = 1.0
 JITTER = 1e-4  # of the moments' diagonal; it keeps two equal inputs solvable
+MAX_EXPLAINED = 0.99  # moments of different rows can suggest a perfect fit
 NO_EVIDENCE = 1e-3  # the weight of every input if none helps, so that cases still get an order
 
 
@@ -65,20 +66,21 @@ def centred(scores: Tensor) -> Tensor:
     return scores - scores.mean(-1, keepdim=True) if scores.shape[-1] > 1 else scores
 
 
-def stack_subsets(
-    state: State, scores: Tensor, subsets: Iterable[Sequence[bool]]
-) -> dict[str, Tensor]:
-    """Combine (rows, inputs, outputs, columns) scores: all the inputs, and then each subset.
+def stack_inputs(state: State, scores: Tensor, used: Sequence[bool]) -> tuple[Tensor, Tensor]:
+    """Combine the `used` inputs of (rows, inputs, outputs, columns) scores.
 
-    The results are named by the calibration that belongs to each.
+    Also return the error (rows, outputs) to expect from each row's inputs, as a share of the
+    targets' deviation.
     """
-    present, combined = scores[:, :, 0, 0].isfinite(), {}
-    for place, used in enumerate([[True] * scores.shape[1], *subsets]):
-        patterns, index = (present & torch.tensor(used)).unique(dim=0, return_inverse=True)
-        weights = torch.stack([stacking_weights(state, each.tolist()) for each in patterns])
-        name = f"calibration{place or ''}"
-        combined[name] = torch.einsum("rio,riok->rok", weights[index], scores.nan_to_num())
-    return combined
+    present = scores[:, :, 0, 0].isfinite() & torch.tensor(used)
+    patterns, index = present.unique(dim=0, return_inverse=True)
+    weights = torch.stack([stacking_weights(state, each.tolist()) for each in patterns])
+    moments = state["moments"].float()
+    shared = torch.einsum("pio,oi->po", weights, moments[:, :-1, -1])
+    own = torch.einsum("pio,oij,pjo->po", weights, moments[:, :-1, :-1], weights)
+    explained = (shared.square() / (own * moments[:, -1, -1])).nan_to_num().clamp(0, MAX_EXPLAINED)
+    combined = torch.einsum("rio,riok->rok", weights[index], scores.nan_to_num())
+    return combined, (1 - explained).sqrt()[index]
 
 
 def _inverse(gram: Array, ridge: float) -> Array:

@@ -1,6 +1,7 @@
 """The parts that a report is made of. They hold plain text, which the renderer escapes."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -108,7 +109,10 @@ def short_path(path: str) -> str:
 
 def number(value: float | None, form: str) -> str:
     """Format a number, or give 'n/a' for None."""
-    return "n/a" if value is None else form.format(value)
+    text = "n/a" if value is None else form.format(value)
+    # Readers expect 34,910 rather than 3.491e+04, and no sign before a zero.
+    text = re.sub(r"[\d.]+e\+\d+", lambda large: f"{float(large[0]):,.0f}", text)
+    return re.sub(r"^-(?=[0.]+%?$)", "", text)
 
 
 def with_interval(estimate: Mapping[str, Any], form: str = PERCENT) -> str:

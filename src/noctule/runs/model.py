@@ -1,11 +1,12 @@
 """A trained model, and its file: tensors and JSON in one safetensors file."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from noctule.cohort.headings import ModelLayout
+from noctule.cohort.headings import ModelLayout, is_header
 from noctule.cohort.listing import Listing, list_inputs
 from noctule.foundation.checkpoint import CHECKSUM, Checkpoint, State
 from noctule.foundation.errors import InputError
@@ -54,10 +55,13 @@ class Model:
         An input may be a path, an array, a `Scan`, a data frame, a mapping from a sheet's headings
         to one case's values, or a list of those.
         """
-        given = [each for many in inputs for each in as_tuple(many)]
+        layout = self.layout(SheetOptions())
+        given = [each for many in inputs for each in as_tuple(_as_row(many, layout))]
         task, listed = self.task(device), self.list_inputs(given, SheetOptions())
         predictor = task.predictor_type(task, self.state, OutputOptions(), scored=False)
         cases, carried = task.read_inputs(listed.cases), carried_columns(listed, predictor.columns)
+        for note in (*listed.notes, *task.input_notes(cases, self.state)):
+            warnings.warn(note, stacklevel=2)
         predictions = zip(cases, Runner(task).predict(predictor, cases), strict=True)
         return [PredictedRow(case_cells(case, carried), each) for case, each in predictions]
 
@@ -100,6 +104,12 @@ class PredictedRow(dict[str, Any]):
         super().__init__(cells | prediction.cells)
         self.mask = prediction.arrays.get("mask")
         self.lesions = [row for row in prediction.tables.get("lesions.csv", ()) if row["detected"]]
+
+
+def _as_row(given: Any, layout: Layout) -> Any:
+    """Turn one row of a pandas frame into a mapping, since it would pass for a list of paths."""
+    is_series = hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1
+    return given.to_dict() if is_series and is_header([*map(str, given.index)], layout) else given
 
 
 def load(path: PathLike | Model) -> Model:

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
+from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.scans.masks.files import read_mask
 from noctule.scans.masks.lesions import box_around
@@ -51,22 +52,28 @@ class Region:
         sides = ((stops - starts) * _spacing(scan))[: scan.pixels.ndim]
         return cls(points, float(sides.max()))
 
-    def moved(self, scan: Scan, other: Scan) -> "Region | None":
-        """Return the same place in another volume, or None if it is not known to lie in it."""
-        if scan.affine is None or other.affine is None or other.pixels.ndim != 3:
-            return None
+    def moved(self, scan: Scan, other: Scan) -> "Region":
+        """Return the same place in another volume, or raise InputError."""
+        if scan.affine is None or other.affine is None:
+            if (scan.pixels.shape, scan.spacing) == (other.pixels.shape, other.spacing):
+                return self
+            raise InputError(
+                "its grid differs from the first image's, and one of them has no position, so the "
+                "region cannot be found in it. Save both with their geometry"
+            )
         matrix = np.linalg.inv(other.affine) @ scan.affine
         points = self.points @ matrix[:3, :3].T + matrix[:3, 3]
-        is_inside = ((points > -0.5) & (points < np.array(other.pixels.shape) - 0.5)).all()
-        return Region(points, self.span) if is_inside else None
+        if not ((points > -0.5) & (points < np.array(other.pixels.shape) - 0.5)).all():
+            raise InputError(
+                "the region lies outside it in world space. Register it to the first image, or "
+                "leave its cell blank"
+            )
+        return Region(points, self.span)
 
 
 def read_region(source: Source, scan: Scan) -> Array:
     """Read a region's mask onto the scan's grid. Raise UnreadableError if it marks nothing."""
-    inside = read_mask(source.path, scan).inside if source.scan is None else source.scan.pixels > 0
-    if inside.shape != scan.pixels.shape:
-        reason = f"its shape is {inside.shape}, and that of its scan is {scan.pixels.shape}"
-        raise UnreadableError(source.path, reason)
+    inside = read_mask(source.path, scan, source.scan).inside
     if not inside.any():
         raise UnreadableError(source.path, "the region is empty. Outline it, or remove the row")
     return inside

@@ -228,6 +228,8 @@ def source_in_memory(image: Any, name: str) -> Source:
     """Wrap a `Scan` or an array. A last axis of length 3 or 4 in a 3D array is taken for colour."""
     if isinstance(image, Scan) and "format" in image.tags:
         return Source(Path(name), scan=image)
+    if hasattr(image, "detach"):  # a torch tensor
+        image = image.detach().cpu().float()
     given = image if isinstance(image, Scan) else Scan(np.asarray(image))
     values = np.asarray(given.pixels if given.colour is None else given.colour)
     if values.dtype.kind not in "buif" or values.ndim not in (2, 3) or min(values.shape[:2]) < 2:
@@ -239,5 +241,10 @@ def source_in_memory(image: Any, name: str) -> Source:
     rgb = values.shape[2:] in ((3,), (4,)) and given.affine is None
     tags = {**given.tags, "format": "array", "bit depth": str(8 * values.itemsize)}
     values = values[..., :3] if rgb else values
-    scan = make_scan(values, tags, rgb=rgb, affine=given.affine, steps=given.spacing or ())
+    steps = () if given.spacing is None else np.ravel(given.spacing).tolist()
+    steps = [*steps] * (values.ndim - rgb) if len(steps) == 1 else steps
+    try:
+        scan = make_scan(values, tags, rgb=rgb, affine=given.affine, steps=steps)
+    except InputError as error:
+        raise InputError(f"{name}: {error}.") from None
     return Source(Path(name), scan=scan)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.values import is_number, is_unknown, read_numbers, require_valid
+from noctule.cohort.values import is_number, is_unknown, read_numbers, require_valid, unit_of
 from noctule.foundation.errors import InputError, error_list, unknown
 from noctule.foundation.types import Row
 from noctule.tasks import NAMES, target_kind
@@ -49,7 +49,7 @@ class TargetKind(ABC):
     def metadata_of(self, cohort: Cohort) -> Row:
         """Return names that the model keeps, such as its classes.
 
-        This sees held-out cases too, so it must return no statistic of the targets.
+        This sees the folds' held-out cases, so it must return no statistic of the targets.
         """
         return {}
 
@@ -101,7 +101,9 @@ def label_scale(cohort: Cohort) -> Literal["none", "names", "codes", "unclear", 
     if heading and len(numbers) > MAX_GRADES and 2 * len(numbers) > len(labels):
         return "measurements"
     known = [spelling_key(label) for label in labels if not is_unknown(label)]
-    if not heading or len(known) <= 2 or not all(re.fullmatch(r"[\d.,+-]*\d", k) for k in known):
+    # In "1 glioma" and "2 meningioma", the words are names and not one unit.
+    numbers = [key for key in numbers if unit_of([key]) in ("", unit_of(numbers))]
+    if not heading or len(numbers) <= 2 or 2 * len(numbers) <= len(known):
         return "names"
     is_coded = len(known) <= MAX_CODES and all(key.lstrip("-").isdigit() for key in known)
     return "codes" if is_coded and CLASS_HEADING.fullmatch(heading_key(heading)) else "unclear"
@@ -128,14 +130,18 @@ def with_classes(cohort: Cohort, classes: Sequence[str]) -> Cohort:
     """Read each label as one of these classes, with its index as the value."""
     if unlabelled := [case.path for case in cohort.cases if not case.target.label]:
         raise error_list("These scans have no label:", unlabelled[:10])
-    spelling = {label: find_class(label, classes) for label in cohort.classes}
-    labels = [spelling[case.target.label] for case in cohort.cases]
+    spelling = {spelling_key(name): name for name in classes}
+    labels = [spelling.get(spelling_key(case.target.label), "") for case in cohort.cases]
+    if "" in labels:
+        case = cohort.cases[labels.index("")]
+        error = unknown("class", case.target.label, classes)
+        raise InputError(f"{case.place(label_heading(cohort))}: {error}")
     return with_targets(cohort, ([classes.index(label)] for label in labels), labels)
 
 
-def known_numbers(cohort: Cohort, heading: str, cells: Sequence[str]) -> list[float]:
+def known_numbers(cohort: Cohort, heading: str, cells: Sequence[str], unit: str) -> list[float]:
     """Read a column in which every cell must be a number."""
-    numbers, faults = read_numbers(cells, bounds=False)
+    numbers, faults = read_numbers(cells, bounds=False, unit=unit, heading=heading)
     unknowns = (row for row, number in enumerate(numbers) if math.isnan(number))
     blanks = {
         row: f"{cells[row]!r} is not a number. Fill it in or remove the row" for row in unknowns

@@ -75,7 +75,8 @@ def paired_difference(
     count, whole = patients.max() + 1, np.ones((1, len(groups)))
     value = float((first(whole) - second(whole))[0])
     weightings = (drawn[:, patients] for drawn in resample(count, np.random.default_rng(seed)))
-    error = float(np.nanstd(np.concatenate([first(each) - second(each) for each in weightings])))
+    differences = np.concatenate([first(each) - second(each) for each in weightings])
+    error = float(np.nanstd(differences)) if np.isfinite(differences).any() else math.nan
     inflation = math.sqrt((1 + (folds / (folds - 1) if folds else 0)) * count / max(count - 1, 1))
     margin = float(stdtrit(count - 1, 1 - 0.025 / comparisons)) * error * inflation
     if not math.isfinite(value + margin):

@@ -1,9 +1,12 @@
 """A kernel ELM for a few numbers or categories: clinical columns, or a region's measurements."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from xxhash import xxh3_64_intdigest
 
 from noctule.elm.blocks import BlockScorer, fit_blocks
@@ -17,6 +20,8 @@ SEARCH = SearchSettings(optimizer="bat", evaluations=96, population=8)
 # A few numbers leave more unexplained than an image does, and a free search overfits them.
 RIDGE, PRIOR = 1.0, 1.0
 UNKNOWN_CATEGORY = 0
+CODE = ".code"
+FAR_DEVIATIONS = 3.0  # beyond the most extreme training value; the kernel has faded by then
 
 
 def category_code(text: str) -> int:
@@ -24,11 +29,33 @@ def category_code(text: str) -> int:
     return (xxh3_64_intdigest(text.encode(errors="replace")) >> 1) if text else UNKNOWN_CATEGORY
 
 
+def cell_features(name: str, text: str) -> dict[str, Tensor]:
+    """Return a cell both as a number and as a category, so that each fold can choose for itself."""
+    number = math.nan
+    with suppress(ValueError):
+        number = float(text)
+    return {name: torch.tensor([[number]]), name + CODE: torch.tensor([[category_code(text)]])}
+
+
+def strange_cells(state: State, name: str, cells: Sequence[str]) -> list[int]:
+    """Return the rows with a category that training lacked, or a number far from all of its own."""
+    rows = [row for row, cell in enumerate(cells) if cell]
+    if (seen := state.get(f"seen/{name}")) is not None:
+        codes = set(seen.tolist())
+        return [row for row in rows if category_code(cells[row]) not in codes]
+    if not rows or not (block := unnest(state, f"kernel/{name}")):
+        return []
+    numbers = torch.cat([cell_features(name, cells[row])[name] for row in rows])
+    deviations = ((numbers - block["mean"]) * block["factor"]).abs()
+    is_near = deviations <= block["centres"].abs().max() + FAR_DEVIATIONS
+    return [row for row, near in zip(rows, is_near[:, 0].tolist(), strict=True) if not near]
+
+
 class Tabular:
     """Fits and scores as a recipe does. Each feature is a block with a searched weight.
 
-    A float feature holds numbers, and an integer feature holds a `category_code`. Unknown values
-    and categories that training lacked are replaced by the training mean.
+    A column from `cell_features` holds categories if any of its training cells is not a number.
+    Unknown values and categories that training lacked are replaced by the training mean.
     """
 
     def embedding(self, features: Features) -> Mapping[str, Tensor]:
@@ -39,11 +66,11 @@ class Tabular:
         columns = {
             name: torch.stack([scan[name] for scan in scans]).to(device) for name in scans[0]
         }
-        seen = {
-            name: column[column != UNKNOWN_CATEGORY].unique()
-            for name, column in columns.items()
-            if not column.is_floating_point()
-        }
+        seen = {}
+        for name in (name for name in columns if name + CODE in columns):
+            is_known = columns[name + CODE] != UNKNOWN_CATEGORY
+            if columns[name][is_known].isnan().any():
+                seen[name] = columns[name + CODE][is_known].unique()
         means = {
             name: each.nanmean(0).nan_to_num() for name, each in _encode(columns, seen).items()
         }
@@ -74,10 +101,10 @@ class Tabular:
 
 def _encode(columns: Features, seen: State) -> dict[str, Tensor]:
     """Return each block as (cases, width), with categories one-hot and NaN for unknown."""
-    blocks = {name: column[:, 0] for name, column in columns.items()}
+    blocks = {name: column[:, 0] for name, column in columns.items() if CODE not in name}
     for name, categories in seen.items():
         # The further column keeps a block from being empty if no category is known.
-        matches = torch.nn.functional.pad((blocks[name] == categories).float(), (0, 1))
+        matches = pad((columns[name + CODE][:, 0] == categories).float(), (0, 1))
         blocks[name] = matches.where(matches.sum(1, keepdim=True) > 0, torch.nan)
     return blocks
 

@@ -40,13 +40,14 @@ class Mask:
     sides: str
 
 
-def read_mask(path: Path, image: Scan) -> Mask:
+def read_mask(path: Path, image: Scan, given: Scan | None = None) -> Mask:
     """Read a mask and align it with `image`, in world space if both have an affine.
 
     `file#name` selects a named segment of a DICOM SEG, an RTSTRUCT or a 3D Slicer segmentation.
+    A mask that is `given` in memory takes the place of the file.
     """
     with as_unreadable(path):
-        mask = _read_mask_file(path, image)
+        mask = _read_mask_file(path, image) if given is None else _as_mask(given, image)
         inside, labels = find_marked(mask.pixels)
         if image.acquired is None:
             inside = align_mask(inside, mask, image)
@@ -76,6 +77,13 @@ def _align_with_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: 
     else:
         return align_mask(inside, mask, image)
     return slabs[:, :, nearest_acquired(acquired)]
+
+
+def _as_mask(given: Scan, image: Scan) -> Scan:
+    """Take the lowest value for the background. A bare array has its image's order of axes."""
+    values = given.pixels - given.pixels.min() if np.ptp(given.pixels) else given.pixels
+    rows_first = image.rows_first if given.tags["format"] == "array" else given.rows_first
+    return replace(given, pixels=values, rows_first=rows_first)
 
 
 def _read_mask_file(path: Path, image: Scan) -> Scan:

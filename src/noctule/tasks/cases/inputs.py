@@ -15,8 +15,8 @@ from noctule.features.extraction import FeatureLoader, Features
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import ClassifierRecipe
-from noctule.recipes.classifiers.tabular import Tabular, category_code
-from noctule.scans.reading import UnreadableError, read_source
+from noctule.recipes.classifiers.tabular import Tabular, cell_features
+from noctule.scans.reading import UnreadableError, as_unreadable, read_source
 from noctule.scans.regions import Region, measure_region, read_region, region_views
 from noctule.scans.scan import Scan
 from noctule.scans.views import Views, prepare_views
@@ -153,17 +153,20 @@ class Inputs:
                 i: self._read(case, i) for i in range(len(self.dimensions))
             }
             inputs: dict[Branch, Any] = {}
-            regions: dict[int | None, Region | None] = {}
+            regions: dict[int | None, Region] = {}
             if case.region and (first := scans[0]):
                 inside = read_region(case.region, first)
                 regions[0] = region = Region.of(inside, first)
-                regions |= {i: region.moved(first, s) for i, s in scans.items() if i and s}
+                for image in (b.image for b in self.branches[1:] if b.kind == "crop"):
+                    if image and (other := scans[image]):
+                        with as_unreadable(case.inputs[input_name(image)].path):
+                            regions[image] = region.moved(first, other)
         except UnreadableError as error:
-            return error
+            return error.seen_from(case.source.path)
         for branch in self.branches:
             scan, view = scans.get(branch.image), getattr(branch.model, "view", self.recipe.view)
             if branch.kind == "clinical":
-                inputs[branch] = self._clinical(case)
+                inputs[branch] = _clinical(case)
             elif scan and branch.kind == "measures":
                 numbers = measure_region(scan, inside, view)
                 inputs[branch] = {"region": torch.from_numpy(numbers)[None]}
@@ -200,7 +203,7 @@ class Inputs:
             raise UnreadableError(source.path, reason)
         return scan
 
-    def _clinical(self, case: Case) -> Features:
-        pairs = zip(case.clinical, self.metadata["clinical_kinds"], strict=True)
-        values = (float(c or "nan") if kind == "number" else category_code(c) for c, kind in pairs)
-        return {str(index): torch.tensor([[value]]) for index, value in enumerate(values)}
+
+def _clinical(case: Case) -> Features:
+    parts = (cell_features(str(index), cell) for index, cell in enumerate(case.clinical))
+    return {name: array for part in parts for name, array in part.items()}

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from noctule.cohort.case import Case
-from noctule.elm.stacking import centred, stack_subsets
 from noctule.features.extraction import SLICES, Features
 from noctule.foundation.checkpoint import State, unnest
 from noctule.foundation.errors import InputError, count
@@ -60,8 +59,8 @@ class CasePredictor(Predictor):
                 self.scorers[place] = branch.model.scorer(own, task.runtime, explain=maps)
         self.familiar = [unnest(state, f"{branch.prefix}novelty") for branch in branches]
         self.stacking = unnest(state, "stacking")
-        self.subsets = list(self.inputs.subsets.values()) if scored else []
-        names = (f"calibration{place or ''}" for place in range(1 + len(self.subsets)))
+        subsets = len(self.inputs.subsets) if scored else 0
+        names = (f"calibration{place or ''}" for place in range(1 + subsets))
         self.calibrations = [unnest(state, name) for name in names]
         task.recipe.extractor(task.runtime)  # so that wrong weights stop the run at once
 
@@ -77,7 +76,7 @@ class CasePredictor(Predictor):
     def predict(
         self, cases: Sequence[Case], features: Sequence[Features] | None
     ) -> list[Prediction | UnreadableError]:
-        loaded = features or self.inputs.load(cases)
+        loaded = [*(features or map(self._usable, cases, self.inputs.load(cases)))]
         readable = [each for each in loaded if not isinstance(each, UnreadableError)]
         outputs = iter(self._outputs(readable) if readable else ())
         return [
@@ -92,6 +91,13 @@ class CasePredictor(Predictor):
                 "training (column `unfamiliar`)."
             )
 
+    def _usable(self, case: Case, own: Features | UnreadableError) -> Features | UnreadableError:
+        branches = (self.inputs.branches[place] for place in self.scorers)
+        if isinstance(own, UnreadableError) or any(branch.own(own) for branch in branches):
+            return own
+        reason = "too few training patients had this image, and the case has no other input"
+        return UnreadableError(case.source.path, reason)
+
     def _outputs(self, cases: Sequence[Features]) -> list[dict[str, Array]]:
         """Score a batch, and return each case's arrays."""
         branches, found = self.inputs.branches, []
@@ -104,14 +110,11 @@ class CasePredictor(Predictor):
         values = torch.full((len(cases), len(branches), self.task.width), torch.nan)
         for place, having, scores in found:
             values[having, place] = scores.values.cpu()
-        decoded = self.task.decode(values)
-        combined = [decoded[:, 0]]
-        if self.stacking:
-            combined = [*stack_subsets(self.stacking, centred(decoded), self.subsets).values()]
+        combined = self.task.stack(self.stacking, self.task.decode(values), subsets=self.scored)
         outputs = {
             f"{place}/{name}" if place else name: tensor.numpy()
             for place, (state, each) in enumerate(zip(self.calibrations, combined, strict=True))
-            for name, tensor in self.task.outputs(state, each.flatten(1)).items()
+            for name, tensor in self.task.outputs(state, each).items()
         }
         arrays = [{name: outputs[name][row] for name in outputs} for row in range(len(cases))]
         for case, each in zip(cases, arrays, strict=True):

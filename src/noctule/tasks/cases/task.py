@@ -14,20 +14,20 @@ import torch
 from torch import Tensor, nn
 
 from noctule.cohort.case import Case, input_name
-from noctule.cohort.clinical import clinical_kinds, with_clinical_read
+from noctule.cohort.clinical import describe_clinical, with_clinical_read
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.profiles import Profile
 from noctule.elm.preprocessing import Targets, as_numbers
-from noctule.elm.stacking import centred, fit_stacking, stack_subsets
+from noctule.elm.stacking import centred, fit_stacking, stack_inputs
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.errors import InputError, error_list, join_words
+from noctule.foundation.errors import InputError, count, error_list, join_words
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
 from noctule.recipes.base import Sample, Training
 from noctule.recipes.classifiers.base import CaseTraining, ClassifierRecipe, stacked
-from noctule.recipes.classifiers.tabular import category_code
+from noctule.recipes.classifiers.tabular import strange_cells
 from noctule.scans.reading import UnreadableError
 from noctule.tasks.base import Exportable, Predictor, RecipeChoice, Task
 from noctule.tasks.cases.inputs import Branch, Inputs
@@ -58,7 +58,7 @@ class CaseTask(Task, ABC):
     """A task with one target for each case. A subclass says how that is fitted and shown.
 
     Its metadata hold `dimensions` (2 or 3) of the first image, `other_dimensions`,
-    `clinical_kinds`, and `regions_in_mm`, which is set if every scan had a pixel size.
+    `clinical_kinds`, `clinical_units`, and `regions_in_mm`, which is set if scans had pixel sizes.
     """
 
     recipe: ClassifierRecipe
@@ -136,12 +136,11 @@ class CaseTask(Task, ABC):
             if not counts[2] + counts[3]:
                 raise InputError(f"The column {heading!r} names no image. Leave it out.")
             usual.append(max((2, 3), key=counts.__getitem__))
-        kinds = clinical_kinds(cohort.cases, headings.get("clinical", ()))
         return {
             "dimensions": usual[0],
             "other_dimensions": usual[1:],
-            "clinical_kinds": kinds,
-            "regions_in_mm": all(profile.spacing for profile in cohort.profiles),
+            **describe_clinical(cohort.cases, headings.get("clinical", ())),
+            "regions_in_mm": any(profile.spacing for profile in cohort.profiles),
         }
 
     def check_scans(self, cohort: Cohort) -> None:
@@ -159,6 +158,8 @@ class CaseTask(Task, ABC):
             raise InputError(
                 f"The recipe {recipe.recipe!r} {reason}. Use the recipe 'default' or 'probe'."
             )
+        if self.inputs.headings("roi") and self.metadata["regions_in_mm"]:
+            cohort.require_pixel_sizes("Regions are measured in mm.")
         for index, wanted in enumerate(dimensions):
             name, pairs = input_name(index), zip(cohort.cases, _dimensions(cohort), strict=True)
             if odd := [
@@ -168,17 +169,21 @@ class CaseTask(Task, ABC):
                 raise error_list(f"This model takes only {kind} there. These scans are not:", odd)
 
     def read_inputs(self, cases: Sequence[Case]) -> Sequence[Case]:
-        kinds = self.metadata.get("clinical_kinds", ())
-        return with_clinical_read(cases, self.inputs.headings("clinical"), kinds)
+        return with_clinical_read(cases, self.inputs.headings("clinical"), self.metadata)
 
     def input_notes(self, cases: Sequence[Case], state: State) -> Iterator[str]:
-        for index, seen in unnest(state, "clinical/recipe/seen").items():
-            cells = {case.clinical[int(index)] for case in cases} - {""}
-            if new := sorted(cell for cell in cells if category_code(cell) not in seen.tolist()):
-                heading = self.inputs.headings("clinical")[int(index)]
+        for index, heading in enumerate(self.inputs.headings("path")):
+            if lacking := sum(input_name(index) not in case.inputs for case in cases):
+                yield f"{heading!r} is blank for {count(lacking, 'case')}. Expect less accuracy."
+        for index, heading in enumerate(self.inputs.headings("clinical")):
+            strange = strange_cells(
+                unnest(state, "clinical/recipe"), str(index), [c.clinical[index] for c in cases]
+            )
+            typed = {cases[row].columns.get(heading, cases[row].clinical[index]) for row in strange}
+            if typed:
                 yield (
-                    f"In {heading!r}, {join_words([*map(repr, new)], 5)} did not occur in "
-                    "training, and counted as unknown."
+                    f"In {heading!r}, {join_words([*map(repr, sorted(typed))], 5)} did not occur "
+                    "in training, nor did anything like it. The model cannot use such values."
                 )
 
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
@@ -274,6 +279,18 @@ class CaseTask(Task, ABC):
         metadata = {"view": view.model_dump_json(), **names}
         return Exportable(_Network(self, state), view.size, list(self.exported), metadata)
 
+    def stack(self, stacking: State, decoded: Tensor, *, subsets: bool) -> list[Tensor]:
+        """Return the scores (cases, columns) of all inputs together, and then of each subset."""
+        if not stacking:
+            return [decoded[:, 0].flatten(1)]
+        chosen = [[True] * decoded.shape[1], *(self.inputs.subsets.values() if subsets else ())]
+        stacked = (stack_inputs(stacking, centred(decoded), used) for used in chosen)
+        return [self.with_error(scores.flatten(1), error) for scores, error in stacked]
+
+    def with_error(self, scores: Tensor, error: Tensor) -> Tensor:
+        """Add to the stacked scores how far off they usually are, if the task has a use for it."""
+        return scores
+
     def _with_targets(self, training: Training) -> tuple[CaseTraining, Array]:
         values = torch.stack([sample.targets["values"] for sample in training.samples]).numpy()
         strata = self.strata(values)
@@ -286,24 +303,25 @@ class CaseTask(Task, ABC):
     def _combine(self, scores: Tensor, training: CaseTraining, values: Array) -> State:
         """Fit the stacking, and calibrate the model and each subset of its branches."""
         scored, groups = scores[:, :, 0].isfinite().any(1), training.groups.numpy()
-        if self.fits_numbers and scored.sum() < MIN_PATIENTS:
+        has_several = len(self.inputs.branches) > 1
+        if (self.fits_numbers or has_several) and scored.sum() < MIN_PATIENTS:
+            more = (
+                "" if self.recipe.scores_all_out_of_fold else ", or raise the setting inner_share"
+            )
             raise InputError(
-                "Too few training scans were kept out to calibrate on. Add patients, or raise the "
-                "setting inner_share."
+                f"A fold has {count(int(scored.sum()), 'scan')} to calibrate on, and needs those "
+                f"of {MIN_PATIENTS} patients. Add patients or folds{more}."
             )
-        decoded, rows, state = self.decode(scores[scored]), scored.numpy(), {}
-        combined = {"calibration": decoded[:, 0]}
-        if len(self.inputs.branches) > 1:
+        decoded, rows = self.decode(scores[scored]), scored.numpy()
+        stacking: State = {}
+        if has_several:
             targets = training.targets.take(scored)
-            truth, decoded = self.decode(targets.with_unknown), centred(decoded)
-            stacking = fit_stacking(decoded, truth, targets.weights, len(np.unique(groups)))
-            combined = stack_subsets(stacking, decoded, self.inputs.subsets.values())
-            state = nest(stacking=stacking)
-        for name, each in combined.items():
-            calibration = self.calibrate(
-                each.flatten(1).numpy(), values[rows], groups[rows], values
-            )
-            state |= nest(**{name: calibration})
+            truth, patients = self.decode(targets.with_unknown), len(np.unique(groups))
+            stacking = fit_stacking(centred(decoded), truth, targets.weights, patients)
+        state = nest(stacking=stacking)
+        for place, each in enumerate(self.stack(stacking, decoded, subsets=True)):
+            calibration = self.calibrate(each.numpy(), values[rows], groups[rows], values)
+            state |= nest(**{f"calibration{place or ''}": calibration})
         return state
 
     def _novelty(self, training: Training, branch: Branch, state: State) -> State:

@@ -13,14 +13,15 @@ class FindingReport(TaskReport):
     SUBGROUP_NOTE = "The mean is over the findings that are both present and absent in each row."
 
     def headline(self) -> list[str]:
-        findings = count(len(self.metrics["findings"]), "finding")
+        aucs = {name: each["auc"] for name, each in self.main["per_finding"].items()}
+        scored = [name for name in aucs if aucs[name]["value"] is not None]
+        findings = count(len(scored), "finding")
         sentences = [
             f"{self.on_whom()}, the mean AUC of {findings} was {self.words('auc')}; guessing "
             "would give 0.5.",
             *self.elsewhere("auc"),
         ]
-        aucs = {name: each["auc"] for name, each in self.main["per_finding"].items()}
-        if len(scored := [name for name in aucs if aucs[name]["value"] is not None]) > 1:
+        if len(scored) > 1:
             name = min(scored, key=lambda name: aucs[name]["value"])
             sentences.append(
                 f"The hardest was {name!r}: {with_interval(aucs[name], THREE_PLACES)}."

@@ -18,7 +18,7 @@ from noctule.tasks.cases.evaluation import CaseEvaluation
 from noctule.tasks.cases.task import CaseTask
 from noctule.tasks.classification.figures import curves
 from noctule.tasks.classification.metrics import ClassResults, summarise
-from noctule.validation.bootstrap import auc, mean_defined
+from noctule.validation.bootstrap import auc
 from noctule.validation.folds import Fold, require_variation
 
 
@@ -32,8 +32,10 @@ class FindingEvaluation(CaseEvaluation):
         aucs = [
             auc(values[known] == 1, own[known], weights[:, known])
             for values, own, known in zip(truth, probabilities, np.isfinite(truth), strict=True)
+            if len(np.unique(values[known])) == 2
         ]
-        return {"auc": mean_defined(np.array(aucs), 0)}
+        # A resample that lacks a rare finding has no mean, or it would be that of the easier ones.
+        return {"auc": np.mean(aucs, 0) if aucs else np.full(len(weights), np.nan)}
 
     def summary(self, seed: int) -> Row:
         per_finding = {}

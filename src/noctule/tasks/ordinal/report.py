@@ -21,7 +21,7 @@ class GradeReport(ClassReport):
         return [
             f"{self.on_whom()}, quadratic kappa was {kappa}; guessing would give 0.",
             *self.elsewhere("quadratic_kappa"),
-            f"The mean error in grades was {error}.",
+            f"The mean error was {error} steps, in the order {', '.join(self.metrics['classes'])}.",
         ]
 
     def doubts(self) -> Iterator[str]:

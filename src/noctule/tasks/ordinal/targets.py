@@ -19,6 +19,11 @@ SCALES = (
     "0 i ii iii iv v vi vii viii ix x",
     "a b c d e f g h",
 )
+NUMBERED = re.compile(  # such as "2", "G2", "<10 mm" or "stage 2b"
+    r"(?:(?P<bound>[<>≤≥])=? ?)?(?P<number>(?:^-)?\d+(?:[.,]\d+)?|^[.,]\d+)(?P<rest>.*)"
+)
+SIGNS = {"<": -1, "≤": -1, "-": -1, "+": 1, ">": 1, "≥": 1}  # they order grades of one number
+UNITS = re.compile(r"(?<![a-z])(mm|cm|hour|day|week|month|year)s?\b")  # they must not be mixed
 
 
 class Grades(TargetKind):
@@ -47,15 +52,24 @@ class Grades(TargetKind):
 
 def _ranks(labels: Sequence[str]) -> Sequence[Any] | None:
     keys = [spelling_key(label) for label in labels]
-    numbered = [re.search(r"((?:^-)?\d+(?:[.,]\d+)?)(.*)", key) for key in keys]
-    if all(numbered):  # such as "2", "G2" or "stage 2b"
-        return [(float(each[1].replace(",", ".")), each[2]) for each in numbered if each]
+    numbered = [match for key in keys if (match := NUMBERED.search(key))]
+    if len(numbered) == len(keys):
+        units = {match[1] for each in numbered if (match := UNITS.search(each["rest"]))}
+        return [*map(_numbered_rank, numbered)] if len(units) < 2 else None
     words = [heading_key(re.sub(r"\b(who|grade|stage|type|class|risk)\b", "", k)) for k in keys]
     for scale in SCALES:
         ranks = {word: rank for rank, same in enumerate(scale.split()) for word in same.split("|")}
-        if ranks.keys() >= {*words}:
+        # Without a IX before it, X means "cannot be assessed".
+        if ranks.keys() >= {*words} and ("x" not in words or "ix" in words):
             return [ranks[word] for word in words]
     return None
+
+
+def _numbered_rank(match: re.Match[str]) -> tuple[float, float, str]:
+    number, rest = float(match["number"].replace(",", ".")), match["rest"].strip()
+    if second := re.fullmatch(r"\+ ?(\d)\b.*", rest):  # Gleason's "3+4"
+        return number + int(second[1]), number, ""
+    return number, SIGNS.get(match["bound"] or rest, 0), rest
 
 
 TARGETS = Grades()

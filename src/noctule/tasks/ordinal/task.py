@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from noctule.cohort.cohort import Cohort
-from noctule.elm.calibration import calibrate, fit_line
+from noctule.elm.calibration import calibrate, fit_calibration, fit_line
 from noctule.elm.preprocessing import NumberTargets, Targets
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
@@ -59,18 +59,22 @@ class Ordinal(LabelTask):
         require_variation(values, plan, "grade")
 
     def encode(self, values: Array, strata: Tensor, groups: Tensor) -> Targets:
-        return NumberTargets.of(torch.from_numpy(values), strata, groups)
+        # A grade that only held-out patients have must not leave a gap between the others.
+        ranks = np.unique(values[:, 0], return_inverse=True)[1]
+        return NumberTargets.of(torch.from_numpy(ranks).double()[:, None], strata, groups)
 
     def calibrate(self, scores: Array, values: Array, groups: Array, training: Array) -> State:
-        ranks = np.arange(len(self.classes))
-        cuts = np.quantile(scores, (values[:, 0] <= ranks[:-1, None]).mean(1))
-        line = fit_line(scores[:, 0], values[:, 0], match_spread=True)
-        state = {
-            "cuts": torch.tensor(cuts, dtype=torch.float32),
-            "line": torch.tensor(line).float(),
-        }
+        grades = np.arange(len(self.classes))
+        cuts = np.quantile(scores, (values[:, 0] <= grades[:-1, None]).mean(1))
+        occurs = np.isin(grades, training)
+        ranks = occurs.cumsum() - 1
+        labels, shares = ranks[self.strata(values)], (training == grades).mean(0)
+        line = fit_line(scores[:, 0], labels, match_spread=True)
+        arrays = {"cuts": cuts, "line": line, "ranks": ranks, "shares": shares}
+        state = {name: torch.tensor(each, dtype=torch.float32) for name, each in arrays.items()}
         logits = self._logits(state, torch.from_numpy(scores)).numpy()
-        return {**state, **super().calibrate(logits, values, groups, training)}
+        fitted = fit_calibration(logits[:, occurs], labels, groups, shares[occurs])
+        return {**state, "gain": fitted["gain"], "offsets": fitted["offsets"][ranks]}
 
     def outputs(self, calibration: State, scores: Tensor) -> dict[str, Tensor]:
         probabilities = calibrate(calibration, self._logits(calibration, scores))[1]
@@ -83,7 +87,7 @@ class Ordinal(LabelTask):
     def _logits(self, state: State, scores: Tensor) -> Tensor:
         """Give each grade a bell curve around its rank."""
         slope, intercept = state["line"]
-        return -torch.square(slope * scores + intercept - torch.arange(len(self.classes))) / 2
+        return -torch.square(slope * scores + intercept - state["ranks"]) / 2
 
 
 TASK = Ordinal

@@ -23,8 +23,9 @@ class NumberReport(TaskReport):
     SUBGROUP_NOTE = "R² is lower where the true values vary less, even if the errors are the same."
 
     def headline(self) -> list[str]:
+        target, error = self.metrics["target"] or "label", self.words("mean_absolute_error")
         return [
-            f"{self.on_whom()}, the mean absolute error was {self.words('mean_absolute_error')}.",
+            f"{self.on_whom()}, the mean absolute error of {target!r} was {error}.",
             *self.elsewhere("mean_absolute_error"),
             f"R² was {self.words('r2')}; always predicting the mean would give 0.",
         ]

@@ -5,6 +5,8 @@ from itertools import repeat
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.values import unit_of
+from noctule.foundation.types import Row
 from noctule.tasks.targets import (
     Suits,
     TargetKind,
@@ -22,9 +24,12 @@ class Numbers(TargetKind):
         suits = {"none": Suits.NO, "measurements": Suits.YES, "unclear": Suits.MAYBE}
         return suits.get(label_scale(cohort), Suits.IF_ASKED)
 
+    def metadata_of(self, cohort: Cohort) -> Row:
+        return {"unit": unit_of([case.target.label for case in cohort.cases])}
+
     def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
         cells = [case.target.label for case in cohort.cases]
-        numbers = known_numbers(cohort, label_heading(cohort), cells)
+        numbers = known_numbers(cohort, label_heading(cohort), cells, metadata["unit"])
         return with_targets(cohort, zip(numbers), repeat(""))
 
 

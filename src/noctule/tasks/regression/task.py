@@ -92,9 +92,13 @@ class Regression(CaseTask):
     def encode(self, values: Array, strata: Tensor, groups: Tensor) -> Targets:
         return NumberTargets.of(torch.from_numpy(values), strata, groups)
 
+    def with_error(self, scores: Tensor, error: Tensor) -> Tensor:
+        return torch.cat([scores, error], dim=1)  # a case that lacks an input gets a wider interval
+
     def calibrate(self, scores: Array, values: Array, groups: Array, training: Array) -> State:
         slope, intercept = fit_line(scores[:, 0], values[:, 0])
         errors = abs(slope * scores[:, 0].astype(float) + intercept - values[:, 0])
+        errors /= scores[:, 1:].prod(1)
         # Each patient counts once, and the level allows for how few there are.
         _, patient, scans = np.unique(groups, return_inverse=True, return_counts=True)
         level = min(1.0, COVERAGE * (len(scans) + 1) / len(scans))
@@ -104,6 +108,7 @@ class Regression(CaseTask):
     def outputs(self, calibration: State, scores: Tensor) -> dict[str, Tensor]:
         slope, intercept, reach = calibration["line"]
         predicted = slope * scores[:, 0].double() + intercept
+        reach = reach * scores[:, 1:].prod(1) if scores.shape[1] > 1 else reach
         interval = {"low": predicted - reach, "high": predicted + reach}
         return {"predicted": predicted, **interval, "score": scores[:, 0]}
 
@@ -119,6 +124,9 @@ class Regression(CaseTask):
 
     def with_truth(self, values: Array, cells: Row) -> Row:
         return {"label": float(values[0]), **cells}
+
+    def describe(self, cohort: Cohort) -> Row:
+        return {"target": "".join(self.inputs.headings("label")), **super().describe(cohort)}
 
 
 TASK = Regression

@@ -14,7 +14,7 @@ from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.errors import InputError, error_list
+from noctule.foundation.errors import InputError
 from noctule.foundation.files import code_checksum
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
@@ -111,10 +111,8 @@ class Segmentation(Task):
                 "or clinical columns. Leave those options out."
             )
         pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
-        unsized = [case.path for case, profile in pairs if not profile.spacing]
-        if unsized and not self.metadata["in_pixels"]:
-            heading = "Lesions are judged in mm. Give these scans' pixel size in a column pixel_mm:"
-            raise error_list(heading, unsized)
+        if not self.metadata["in_pixels"]:
+            cohort.require_pixel_sizes("Lesions are judged in mm.")
         for case, profile in pairs if self.metadata["trained_on"] else ():
             if case.split != "extra":  # slices may add to the training of a finder for volumes
                 self.require_dimensions(case, len(profile.shape))

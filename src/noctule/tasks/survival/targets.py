@@ -1,12 +1,15 @@
 """A time and an event as targets."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from noctule.cohort.case import spelling_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.values import read_yes_or_no, require_valid
+from noctule.cohort.values import read_yes_or_no, require_valid, unit_of
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Row
 from noctule.tasks.targets import Suits, TargetKind, known_numbers, label_heading, with_targets
 
 EVENT_WORDS = {
@@ -14,6 +17,7 @@ EVENT_WORDS = {
     **dict.fromkeys(("progressed", "progression", "recurred", "recurrence", "relapse"), "1"),
     **dict.fromkeys(("censored", "no event", "alive", "living", "0:living"), "0"),
 }
+NO_EVENT_HEADING = re.compile("cens|alive|living|survived|survivor")
 
 
 class Times(TargetKind):
@@ -23,17 +27,26 @@ class Times(TargetKind):
     def suits(self, cohort: Cohort) -> Suits:
         return Suits.YES if "time" in cohort.listed.headings else Suits.NO
 
+    def metadata_of(self, cohort: Cohort) -> Row:
+        return {"unit": unit_of([case.target.time for case in cohort.cases])}
+
     def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
         cases, headings = cohort.cases, cohort.listed.headings
         if len(headings.get("label", ())) != 1:
             raise InputError("With --time-column, give one --label-column that holds the event.")
         (heading,), cells = headings["time"], [case.target.time for case in cases]
-        times = known_numbers(cohort, heading, cells)
+        times = known_numbers(cohort, heading, cells, metadata["unit"])
         negative = (row for row, time in enumerate(times) if time < 0)
         require_valid(
             cases, heading, {row: f"the time {cells[row]} is negative" for row in negative}
         )
         labels = [case.target.label for case in cases]
+        is_worded = all(spelling_key(label) in EVENT_WORDS for label in labels)
+        if NO_EVENT_HEADING.search(spelling_key(label_heading(cohort))) and not is_worded:
+            raise InputError(
+                f"In a column called {label_heading(cohort)!r}, 1 may mean that no event occurred. "
+                "Call it 'event', and write 1 for an event and 0 for a censored case."
+            )
         events = read_yes_or_no(labels, EVENT_WORDS)[0]
         advice = "is not an event. Write 1 for an event, and 0 for a censored case"
         unclear = {
