@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from noctule.elm.blocks import BlockScorer, fit_blocks
+from noctule.elm.preprocessing import NumberTargets, standardise
 from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import GRID, POOLINGS, PoolingSettings, pooled_layers
 from noctule.foundation.checkpoint import State, nest, unnest
@@ -34,6 +35,9 @@ from noctule.search.searcher import SearchSettings, search_note
 # Each block's share of the kernel when the search starts. The attention blocks get the most, since
 # only they were trained for the task.
 START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
+# Findings share one kernel, in which each one's own detector is diluted by those of the others.
+# So this much of that detector's evidence is added to its score.
+OWN_EVIDENCE = 0.25
 LEGEND = (
     "Each block of features has a weight. Layout, spread and peaks pool the whole image; readers, "
     "detected and evidence come from the attention heads. The ridge is the penalty."
@@ -100,14 +104,19 @@ class Default(ClassifierRecipe):
             training.progress(len(heads) / (len(self.layers) + 1))
         blocks = _training_blocks(training, heads, folds)
         start = {name: START[name.split(".")[-1]] for name in blocks}
-        fitted = fit_blocks(blocks, start, training.device_targets(), training.searcher(self))
+        targets = training.device_targets()
+        fitted = fit_blocks(blocks, start, targets, training.searcher(self))
         notes = {
             "searches": [
                 search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
             ],
             "tables": [self._table(fitted.values)],
         }
-        return FittedClassifier(nest(kernel=fitted.state, **heads), fitted.out_of_fold, notes=notes)
+        state, out_of_fold = nest(kernel=fitted.state, **heads), fitted.out_of_fold
+        if heads and isinstance(targets, NumberTargets) and targets.binary:
+            state["own_evidence"] = OWN_EVIDENCE * targets.values.std(0)
+            out_of_fold = out_of_fold + state["own_evidence"] * fitted.state["evidence/centres"]
+        return FittedClassifier(state, out_of_fold, notes=notes)
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
         heads = {layer: unnest(state, layer) for layer in self.layers}
@@ -116,7 +125,11 @@ class Default(ClassifierRecipe):
         def score(batch: Features) -> Scores:
             blocks, maps = _blocks(batch, heads)
             typical = [blocks[name] for name in sorted(blocks) if name.endswith(".spread")]
-            return Scores(kernel(blocks), torch.cat(typical or list(blocks.values()), dim=1), maps)
+            values = kernel(blocks)
+            if "own_evidence" in state:
+                evidence = standardise(kernel.parts["evidence"], blocks["evidence"])
+                values = values + state["own_evidence"] * evidence
+            return Scores(values, torch.cat(typical or list(blocks.values()), dim=1), maps)
 
         return score
 
