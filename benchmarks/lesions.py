@@ -25,7 +25,7 @@ def _table(runs):
 
 
 def lesions(bench):
-    """Our lesion finders: one patient left out at a time for microbleeds, and 5 folds for MS."""
+    """Our candidate finders: one patient left out at a time for microbleeds, and 5 folds for MS."""
     data = bench.data / "microbleeds"
     rows = [row | {"split": "train"} for row in bench.rows("microbleeds")] + [
         row | {"split": "extra"} for row in bench.rows("microbleed-slices")
@@ -39,7 +39,9 @@ def lesions(bench):
             "with microbleed-slices as extra rows": bench.run(
                 "train", "microbleeds-extra", bench.sheet("extra", rows), split_by="patient"
             ),
-            "ms-flair": bench.run("train", "ms-flair", bench.data / "ms-flair"),
+            "ms-flair": bench.run(
+                "train", "ms-lesions", bench.data / "ms-flair", recipe="ms-lesions"
+            ),
         }
     )
 

@@ -30,7 +30,9 @@ BRIEF = {
     "ms-sfla-kelm": {"size": 32, "selection.evaluations": 30, "tuning.evaluations": 60},
     "mfbcnnc": {"size": 32, "epochs": 1, "trial_epochs": 1, "evaluations": 6, "population": 4},
 }
+QUICK_SEGMENT = {"backbone": TINY_VIT, "size": 64, "layers": [1], "slices": 3, "steps": 60}
 BRIEF_FINDERS = {
+    "segment": QUICK_SEGMENT | {"steps": 4},
     "microbleeds": {"hidden_nodes": 100},
     "ms-lesions": {"hidden_nodes": 100, "polarity": "dark"},
     "vgg-elm-gba": {

@@ -108,6 +108,10 @@ class Layout(SheetOptions):
         Help("The heading of the time to an event. The label is then the event.", "NAME"),
     ] = None
     mask_column: Annotated[str | None, Help("The heading of the masks' paths.", "NAME")] = None
+    mask_classes: Annotated[
+        str | Mapping[int, str] | None,
+        Help("The masks' values that are classes. By default any value marks.", "1=NAME,2=NAME"),
+    ] = None
     split_column: Annotated[
         str | None, Help("The heading of the column that says train or test.", "NAME")
     ] = None
@@ -355,7 +359,8 @@ def command_line(name: str, options: object) -> str:
         if is_default or option.name in NOT_REPEATED:
             continue
         if isinstance(value, Mapping):
-            value = [f"{key}={json.dumps(each)}" for key, each in value.items()]
+            value = [f"{key}={json.dumps(each, ensure_ascii=False)}" for key, each in value.items()]
+            value = value if about.many else ",".join(value)
         for each in as_tuple(value) if about.many else [value]:
             is_text = isinstance(each, str | os.PathLike)
             text = os.fspath(each) if is_text else about.value if about.positional else str(each)

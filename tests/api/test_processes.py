@@ -264,7 +264,8 @@ def test_lesion_finders_and_trained_networks_work_on_a_cluster(
     dask, squares, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("NOCTULE_CACHE_GB", "0")
-    for recipe, data in (("microbleeds", write_lesions(tmp_path, 4)), ("finetune", squares)):
+    lesions = write_lesions(tmp_path, 4)
+    for recipe, data in (("microbleeds", lesions), ("segment", lesions), ("finetune", squares)):
         options = {"recipe": recipe, "set": (BRIEF | BRIEF_FINDERS)[recipe], "folds": 2}
         rows = []
         for name, scheduler in (("here", None), ("there", dask[0])):

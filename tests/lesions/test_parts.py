@@ -22,7 +22,7 @@ from noctule.validation.matching import Reference
 
 
 def image_of(values, spacing=(1.0, 1.0, 2.0)):
-    return NormalisedImage.of(Scan(values.astype(np.float32)), spacing)
+    return NormalisedImage.of(Scan(values.astype(np.float32), spacing=spacing))
 
 
 @given(st.integers(0, 999))
@@ -46,9 +46,7 @@ def test_metrics_of_a_worked_example():
             np.array(scores) > 0,
             np.array(matches),
             lesions,
-            lesions,
             *volumes,
-            None,
             1.0,
         )
 
@@ -116,12 +114,14 @@ def test_a_spot_is_found_and_outlined_also_at_the_edge(place):
     detections = detect_spots(
         image, points.numpy(), 1 - image.values[tuple(points.T)].numpy(), 0.5, -1
     )
-    np.testing.assert_array_equal(image.turn.undo(detections.mask), values == 30)
+    np.testing.assert_array_equal(image.turn.undo(detections.labels), values == 30)
 
 
 def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
     points = np.array([[0, 0, 0], [0, 1, 1], [0, 5, 5], [0, 5, 6], [0, 9, 9]])
-    detections = detect_regions((1, 10, 10), points, np.array([0.2, 0.9, 0.3, 0.1, -1]), 0.0, 0.5)
+    detections = detect_regions(
+        image_of(texture(0, (10, 10, 2))), points, np.array([0.2, 0.9, 0.3, 0.1, -1]), 0.0, 0.5
+    )
     assert (
         detections.points.tolist(),
         detections.sizes.tolist(),
@@ -131,7 +131,7 @@ def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
         [2, 2],
         [True, False],
     )
-    assert detections.mask.sum() == 2
+    assert detections.labels.sum() == 2
 
 
 def test_fc8_of_a_window_is_the_output_of_vgg():

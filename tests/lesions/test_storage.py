@@ -16,6 +16,7 @@ from noctule.tasks.segmentation import predictor
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SMALL = {"set": {"hidden_nodes": 100}, "folds": 2}
+RECIPES = ("microbleeds", "ms-lesions")
 AFFINE = np.diag([1.2, 1.2, 2, 1])
 
 
@@ -23,7 +24,8 @@ AFFINE = np.diag([1.2, 1.2, 2, 1])
 def finder(request, tmp_path_factory):
     """A run, and a scan of whole numbers with lesions of its kind."""
     folder = tmp_path_factory.mktemp("finder")
-    run = noctule.train(write_lesions(folder, 5, *request.param), folder / "run", **SMALL)
+    data, recipe = write_lesions(folder, 5, *request.param), RECIPES[request.param[0] > 0]
+    run = noctule.train(data, folder / "run", recipe=recipe, **SMALL)
     return run, (1000 * nibabel.load(folder / "1.nii.gz").get_fdata()).round().astype(np.float32)
 
 
@@ -150,7 +152,7 @@ def test_a_seg_that_fails_costs_no_other_result(finder, tmp_path, monkeypatch):
     ]
     write = predictor.to_dicom_seg
     monkeypatch.setattr(
-        predictor, "to_dicom_seg", lambda s, m: 1 / 0 if s.path.name == "a" else write(s, m)
+        predictor, "to_dicom_seg", lambda s, *m: 1 / 0 if s.path.name == "a" else write(s, *m)
     )
     first, second = noctule.predict(run, inputs, tmp_path / "out", dicom_seg=True)
     assert "no DICOM SEG could be made" in first["error"]

@@ -3,13 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from noctule.scans.scan import Source
+from noctule.foundation.errors import count
+from noctule.scans.masks.classes import MaskClasses
+from noctule.scans.masks.files import Mask, read_mask
+from noctule.scans.scan import Scan, Source
 
 Split = Literal["train", "test", "extra"]
 
@@ -30,16 +33,23 @@ class Target:
     Attributes:
         label: the cell of the only label column. Once a task has read it, it is the case's class,
             or empty if the task has no classes.
+        mask_classes: the values of the mask that are classes. If there are none, all count.
         labels: the cell of each label column.
         time: the cell that holds the time to an event.
         values: the target as numbers, once a task has read it. NaN means unknown.
     """
 
     label: str = ""
-    mask: Path | None = None
+    mask: Source | None = None
     labels: tuple[str, ...] = ()
     time: str = ""
     values: tuple[float, ...] = ()
+    mask_classes: MaskClasses = field(default_factory=dict, hash=False)
+
+    def read_mask(self, scan: Scan) -> Mask:
+        """Read the mask onto the grid of the case's first scan."""
+        assert self.mask is not None
+        return read_mask(self.mask.path, scan, self.mask.scan, self.mask_classes)
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,13 @@ class Case:
 def input_name(index: int) -> str:
     """Return the name of the image in the path column of this index, counted from 0."""
     return f"{IMAGE}{index + 1}" if index else IMAGE
+
+
+def missing_images(cases: Sequence[Case], headings: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence on each path column that is blank for some cases."""
+    for index, heading in enumerate(headings):
+        if lacking := sum(input_name(index) not in case.inputs for case in cases):
+            yield f"{heading!r} is blank for {count(lacking, 'case')}. Expect less accuracy."
 
 
 def with_ids(cases: Sequence[Case]) -> list[Case]:

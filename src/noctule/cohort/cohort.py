@@ -21,6 +21,7 @@ from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array
 from noctule.foundation.workers import batches, in_parallel
 from noctule.options import Layout
+from noctule.scans.masks.classes import parse_classes
 from noctule.scans.reading import UnreadableError, reading_workers
 
 MAX_BATCH = 32  # cases; giving a thread a single small file costs as much as reading it
@@ -110,6 +111,10 @@ class Cohort:
 def load_cohort(data: Any, layout: Layout, progress: Progress = silent) -> Cohort:
     """Read a label sheet, a folder that contains one, or a folder of class folders."""
     listed = list_labelled(data, layout)
+    if classes := parse_classes(layout.mask_classes):
+        if not any(case.target.mask for case in listed.cases):
+            raise InputError("--mask-classes needs a column of masks. Name it with --mask-column.")
+        listed = replace(listed, cases=[c.with_target(mask_classes=classes) for c in listed.cases])
     workers = reading_workers([s for case in listed.cases for s in case.sources])
     total = len(listed.cases)
     work = batches(listed.cases, min(MAX_BATCH, total // MIN_BATCHES + 1))

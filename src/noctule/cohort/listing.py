@@ -48,7 +48,7 @@ class Listing:
 
     def files(self) -> list[Path]:
         """Return every file that a run on these cases reads."""
-        masks = [Source(case.target.mask) for case in self.cases if case.target.mask]
+        masks = [case.target.mask for case in self.cases if case.target.mask]
         sources = [*(source for case in self.cases for source in case.sources), *masks]
         return [*(s.path for s in self.sheets), *(f for s in sources for f in files_of(s))]
 
@@ -153,7 +153,7 @@ def _open_input(
 def _find_unlisted(folder: Path, listed: Sequence[Case], *, volumes: bool) -> Finds:
     """Find the files in `folder` that are not scans or masks of the listed cases."""
     paths = [source.path for case in listed for source in case.sources]
-    paths += [case.target.mask for case in listed if case.target.mask]
+    paths += [case.target.mask.path for case in listed if case.target.mask]
     known, finds = {each for path in paths for each in _covered_paths(path)}, Finds()
     for parent, files in walk(folder):
         if known.isdisjoint([parent, *parent.parents]):

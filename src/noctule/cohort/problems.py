@@ -50,7 +50,7 @@ def sides_in_doubt(cohort: Cohort) -> dict[str, list[str]]:
     for case, profile in zip(cohort.cases, cohort.profiles, strict=True):
         files[profile.sides].append(case.path)
         if profile.mask and case.target.mask:
-            files[profile.mask.sides].append(case.target.mask.name)
+            files[profile.mask.sides].append(case.target.mask.path.name)
     return {reason: paths for reason, paths in files.items() if reason}
 
 
@@ -118,13 +118,17 @@ def _about_masks(cohort: Cohort) -> Iterator[str]:
     labels = {row: each.mask.labels for row, each in enumerate(cohort.profiles) if each.mask}
     merged = dict.fromkeys(label for each in labels.values() for label in each or ())
     # The values 1 and 255 both mean "marked", so merging them needs no warning.
-    if len(merged) > 1 and merged.keys() != {"1", "255"}:
+    if classes := next((case.target.mask_classes for case in cohort.cases), {}):
+        named = {str(value) for values in classes.values() for value in values}
+        if others := [label for label in merged if label.isdigit() and label not in named]:
+            yield f"The masks' values {join_words(others, MAX_LISTED)} count as background."
+    elif len(merged) > 1 and merged.keys() != {"1", "255"}:
         names = sorted(merged, key=lambda name: (not name.isdigit(), name.zfill(9)))
         rows = sorted(labels, key=lambda row: -len(labels[row] or ()))[:1]
         yield (
             f"The masks' values or segments {join_words(names, MAX_LISTED)} were merged: each "
-            f"marks a lesion, in scans {_such_as(cohort, rows)}. If some mark other things, "
-            "remove them from the masks. To use one named segment, write FILE#NAME."
+            f"marks a lesion, in scans {_such_as(cohort, rows)}. If they are classes, or some mark "
+            "other things, add --mask-classes. To use one named segment, write FILE#NAME."
         )
     if blurred := [row for row, each in labels.items() if each is None]:
         yield (

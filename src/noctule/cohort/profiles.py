@@ -10,7 +10,7 @@ from xxhash import xxh3_128
 from noctule.cohort.case import Case
 from noctule.cohort.copies.signatures import Miniature, shrink, to_grey_levels
 from noctule.foundation.types import Array
-from noctule.scans.masks.files import Mask, read_mask
+from noctule.scans.masks.files import Mask
 from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.orientation import doubt_about_sides, upright
 from noctule.scans.readers.pictures import border_of
@@ -27,14 +27,18 @@ SURROUND = 2  # voxels around a lesion's box; a lesion is compared only with nea
 
 @dataclass(frozen=True)
 class MaskSummary:
-    """A summary of a mask: its hash, each lesion's widest span in mm, and whether each is dark.
+    """A summary of a mask. `labels` and `sides` are copied from `Mask`.
 
-    `labels` and `sides` are copied from `Mask`.
+    Attributes:
+        spans, sizes, dark: each lesion's widest span in mm, its voxels, and whether it is dark.
+        classes: the numbers of the classes that occur.
     """
 
     digest: str
     spans: tuple[float, ...]
+    sizes: tuple[int, ...]
     dark: tuple[bool, ...]
+    classes: tuple[int, ...]
     labels: tuple[str, ...] | None
     sides: str
 
@@ -83,7 +87,7 @@ def profile_case(case: Case, heading: str = "region") -> Profile | UnreadableErr
     first, *others = case.inputs.values()
     try:
         scan = read_source(first, Request(max_voxels)).with_pixel_size(case.pixel_mm)
-        mask = read_mask(case.target.mask, scan) if case.target.mask else None
+        mask = case.target.read_mask(scan) if case.target.mask else None
         further = tuple(_profile(read_source(source), None) for source in others)
     except UnreadableError as error:
         return error
@@ -127,7 +131,8 @@ def _profile(scan: Scan, mask: Mask | None) -> Profile:
 
 def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
     pixels, spacing = scan.pixels, scan.spacing
-    numbers, spans, dark = number_lesions(mask.inside)[0], [], []
+    marked = mask.inside
+    numbers, spans, sizes, dark = number_lesions(marked)[0], [], [], []
     for number, box in enumerate(find_objects(numbers), 1):
         extent = np.multiply([side.stop - side.start for side in box], spacing or 1)
         spans.append(float(np.max(extent)))
@@ -135,4 +140,14 @@ def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
         values, near = pixels[around], numbers[around]
         inside, outside = values[near == number], values[near == 0]
         dark.append(bool(outside.size and inside.mean() < outside.mean()))
-    return MaskSummary(_digest(mask.inside), tuple(spans), tuple(dark), mask.labels, mask.sides)
+        sizes.append(inside.size)
+    classes = mask.classes[marked]
+    return MaskSummary(
+        _digest(marked) + xxh3_128(classes.data).hexdigest(),
+        tuple(spans),
+        tuple(sizes),
+        tuple(dark),
+        tuple(np.flatnonzero(np.bincount(classes)).tolist()),
+        mask.labels,
+        mask.sides,
+    )

@@ -167,7 +167,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
             Case(
                 path=paths[row],
                 inputs=inputs,
-                target=Target(label, mask.path if mask else None, labels, time),
+                target=Target(label, mask, labels, time),
                 region=regions.get(row),
                 clinical=cells.get("clinical", ()),
                 line=line,
@@ -181,7 +181,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     if same_file := [
         case.path
         for case in cases
-        if case.source.path in (case.target.mask, case.region and case.region.path)
+        if case.source.path in (each.path for each in (case.target.mask, case.region) if each)
     ]:
         raise error_list(
             f"{sheet.path}: each of these masks is the scan's own file. Correct the mask paths:",

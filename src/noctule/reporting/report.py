@@ -93,6 +93,11 @@ class TaskReport(Report, ABC):
         """The part that the report is about."""
         return next(iter(self.sections.values()))
 
+    @property
+    def shown(self) -> Mapping[str, Metric]:
+        """The metrics that suit this run."""
+        return self.METRICS
+
     def on_whom(self) -> str:
         """Start a sentence with words such as 'On 953 scans of 209 held-out patients'."""
         scans, kind = self.main["count"], "new" if "external" in self.metrics else "held-out"
@@ -161,7 +166,7 @@ class TaskReport(Report, ABC):
 
     def breakdowns(self) -> Iterator[Block]:
         folds = self.main["folds"]
-        shown = {key: metric for key, metric in self.METRICS.items() if key in folds[0]}
+        shown = {key: metric for key, metric in self.shown.items() if key in folds[0]}
         header = ["Scans", *(metric.title for metric in shown.values())]
         if len(folds) > 1:
             rows = [

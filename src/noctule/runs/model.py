@@ -68,6 +68,9 @@ class Model:
     def layout(self, options: SheetOptions) -> Layout:
         """Return how to read a sheet: as the user says, or else as in training."""
         given = option_values(options, Layout if isinstance(options, Layout) else SheetOptions)
+        if not given.get("mask_classes"):
+            classes = self.metadata.get("mask_classes", {})
+            given["mask_classes"] = {value: name for name in classes for value in classes[name]}
         return ModelLayout(**given, remembered=self.metadata["columns"])
 
     def list_inputs(self, inputs: Sequence[Any], options: SheetOptions) -> Listing:
@@ -96,7 +99,8 @@ class PredictedRow(dict[str, Any]):
     """A row of predictions.csv.
 
     Attributes:
-        mask: for a lesion finder, a boolean array on the scan's own grid. Otherwise None.
+        mask: for a lesion finder, an array on the scan's own grid. It is boolean, or with classes
+            holds their values. Other models give None.
         lesions: the rows of lesions.csv that were detected.
     """
 

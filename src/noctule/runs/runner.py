@@ -262,4 +262,4 @@ def _with_absolute_paths(case: Case) -> Case:
 
     inputs = {name: absolute(source) for name, source in case.inputs.items()}
     case = replace(case, inputs=inputs, region=case.region and absolute(case.region))
-    return case.with_target(mask=case.target.mask and case.target.mask.absolute())
+    return case.with_target(mask=case.target.mask and absolute(case.target.mask))

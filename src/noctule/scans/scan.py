@@ -103,11 +103,13 @@ class Request:
     Attributes:
         mask: whether to return label values, such as palette indices, instead of displayed values.
         segment: the named segments of a mask to read, such as `liver` or `GTV1+GTV2`.
+        classes: if `segment` is one of several classes, all their names. A file may lack some.
     """
 
     most_voxels: int = MAX_VOXELS
     mask: bool = False
     segment: str = ""
+    classes: tuple[str, ...] = ()
 
     def check_size(self, rows: int, columns: int, slices: int = 1) -> None:
         """Raise InputError if the size in a header is too small or too large to decode."""
@@ -125,6 +127,17 @@ class Request:
         """Return the segments that were requested by name or number, or else all of them."""
         if not self.segment:
             return dict(names)
+        if self.classes:
+            if names and not {*map(str.casefold, self.classes)} & {
+                *map(str.casefold, names.values())
+            }:
+                raise InputError(
+                    f"its segments are {', '.join(names.values())}. Give the classes in "
+                    "--mask-classes the names of their segments"
+                )
+            return {
+                n: name for n, name in names.items() if name.casefold() == self.segment.casefold()
+            }
         chosen: dict[int, str] = {}
         is_single_name = self.segment.casefold() in map(str.casefold, names.values())
         for asked in [self.segment] if is_single_name else self.segment.split("+"):

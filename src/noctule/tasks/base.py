@@ -45,13 +45,17 @@ class Task(ABC):
     predictor_type: ClassVar[type["Predictor"]]
     evaluation_type: ClassVar[type[Evaluation]]
     roles: ClassVar[tuple[str, ...]]  # of the sheet's columns that a model uses and remembers
-    tables: ClassVar[Mapping[str, list[str]]] = {}  # the columns of any further CSV files
     working_copies: ClassVar[int] = 1  # of a scan, in memory while it is prepared or predicted
 
     @property
     def name(self) -> str:
         """The name of the task's folder."""
         return self.__module__.split(".")[-2]
+
+    @property
+    def tables(self) -> Mapping[str, list[str]]:
+        """The columns of any further CSV files, by their names."""
+        return {}
 
     # Before training.
 

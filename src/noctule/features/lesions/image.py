@@ -3,6 +3,7 @@
 The result does not depend on the gain, offset or padding with which the scan was stored.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,22 +44,58 @@ Z_SCORE_TOLERANCE = 0.05  # a mean this close to 0 and a deviation this close to
 
 
 @dataclass(frozen=True, eq=False)
-class NormalisedImage:
-    """A scan with `values` (slices, rows, columns). A 2D scan counts as one slice 1 mm thick."""
+class UprightImage(ABC):
+    """A scan as (slices, rows, columns), in the plane of its thick slices.
 
-    values: Tensor
+    A 2D scan counts as one slice 1 mm thick.
+    """
+
     spacing: Array
     turn: Reorientation
 
+    @staticmethod
+    def spacing_of(scan: Scan, turn: Reorientation, *, in_pixels: bool) -> Array:
+        """Return the voxel's size along the turned axes. With `in_pixels`, it counts as 1 mm."""
+        if not in_pixels and not scan.spacing:
+            raise InputError(
+                "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
+                "pixel_mm or with --pixel-mm"
+            )
+        known = () if in_pixels else scan.spacing or ()
+        return np.array([*known, 1.0, 1.0, 1.0])[list(turn.axes)]
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def grey(self, index: int) -> Array:
+        """Return a slice for a picture, with 0 for black and about 1 for usual tissue."""
+
+
+@dataclass(frozen=True, eq=False)
+class NormalisedImage(UprightImage):
+    """A single grey scan, with its `values`."""
+
+    values: Tensor
+
     @classmethod
-    def of(cls, scan: Scan, spacing: tuple[float, ...]) -> "NormalisedImage":
-        """Normalise a scan, and orient it in the plane of its thick slices."""
+    def of(cls, scan: Scan, *, in_pixels: bool = False) -> "NormalisedImage":
+        """Normalise and orient a scan."""
         turn = upright(scan, None)
+        spacing = cls.spacing_of(scan, turn, in_pixels=in_pixels)
         turn = replace(turn, window=inside_border(turn.apply(scan.pixels)))
         values = np.ascontiguousarray(turn.apply(scan.pixels))
         floor, level = floor_and_level(values)
         scaled = (torch.from_numpy(values) - floor).div_(level).clamp_(0, MAX_VALUE)
-        return cls(scaled, np.array([*spacing, 1.0])[list(turn.axes)], turn)
+        return cls(spacing, turn, scaled)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    def grey(self, index: int) -> Array:
+        return self.values[index].numpy()
 
     def smooth(self, values: Tensor, in_plane: float, across: float = 0.0) -> Tensor:
         """Smooth `values` with a Gaussian, whose widths within and across slices are in mm."""
@@ -158,13 +195,17 @@ def inside_border(values: Array) -> tuple[slice, ...]:
     return (slice(0, None),) * 3
 
 
-def floor_and_level(values: Array) -> tuple[float, float]:
-    """Return the value that means no signal, and how far normal tissue lies above it."""
+def floor_and_level(values: Array, *, strict: bool = True) -> tuple[float, float]:
+    """Return the value that means no signal, and how far normal tissue lies above it.
+
+    If the scan has lost its zero, `strict` raises InputError. Otherwise its darkest values serve.
+    """
     sample = spread_sample(values)
     if (background := _background_if_padded(sample)) is not None:
         sample = np.where(sample == sample.min(), background, sample)
     edge = np.concatenate([sample[:, [0, -1]].ravel(), sample[:, :, [0, -1]].ravel()])
-    _reject_standardised(sample, edge)
+    if strict:
+        _reject_standardised(sample, edge)
     low, high = np.percentile(sample, RANGE_PERCENTILES)
     if high == low:
         return float(low), 1.0
@@ -173,6 +214,8 @@ def floor_and_level(values: Array) -> tuple[float, float]:
     floor = low if has_background or low < NEAR_ZERO * high else 0.0
     level = np.median(sample[sample > low + TISSUE_START * (high - low)]) - floor
     if high - low < MIN_VARIATION * level:
+        if not strict:
+            return float(low), float(level + floor - low)
         raise InputError(
             f"its values all lie between {low:g} and {high:g}, and no background shows where "
             "zero is. Subtract the offset that it was stored with"

@@ -1,121 +1,61 @@
-"""What every lesion finder provides, and the training steps that they share."""
+"""What every recipe for masks provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import ClassVar, Literal
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
 
-import torch
 from torch import Tensor
 
-from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.extraction import Features
-from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.image import UprightImage
 from noctule.foundation.checkpoint import Checkpoint, State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Recipe, Training
-from noctule.recipes.finders.detections import Detections, best_f1_threshold, separate_spots
-from noctule.validation.matching import Reference
+from noctule.recipes.finders.detections import Detections
+from noctule.scans.scan import Scan
 
-INNER_FOLDS = 5  # for choosing the threshold
-MAX_ROWS = 250_000  # with 1,000 hidden nodes, their outputs take 1 GB
+Image = TypeVar("Image", bound=UprightImage)
 
 
-class FinderRecipe(Recipe, ABC):
-    """A way to find lesions: choose candidates, extract their features, score and outline them."""
-
-    polarity: Literal["dark", "bright"]
+class FinderRecipe(Recipe, ABC, Generic[Image]):
+    """A way to find and outline lesions, in its own kind of image."""
 
     family: ClassVar = "finder"
     scores_any_voxel: ClassVar[bool] = False
-
-    @property
-    def sign(self) -> float:
-        """This is -1 for dark lesions and 1 for bright ones."""
-        return -1.0 if self.polarity == "dark" else 1.0
+    takes_several: ClassVar[bool] = False  # sequences and classes
 
     @abstractmethod
-    def extract(
-        self, image: NormalisedImage, runtime: Runtime, region: Tensor | None = None
-    ) -> Features:
-        """Return the candidates' `points` and `features`. The mask is not available here.
+    def open(self, scans: Sequence[Scan | None], *, in_pixels: bool, volumes: bool) -> Image:
+        """Orient a case's scans, for a model that works `in_pixels` or not, of `volumes` or not."""
+
+    @abstractmethod
+    def extract(self, image: Image, runtime: Runtime, region: Tensor | None = None) -> Features:
+        """Return a scan's features. The mask is not available here.
 
         A recipe that `scores_any_voxel` takes the voxels of `region` as its candidates.
         """
 
     @abstractmethod
-    def examples(
-        self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
+    def targets(
+        self, image: Image, labels: Array, features: Features, runtime: Runtime
     ) -> Features:
-        """Return the training examples of one scan. They become part of its targets."""
+        """Return what training needs to know of one scan's `labels`, which number its classes."""
 
     @abstractmethod
     def fit(self, training: Training) -> Checkpoint:
         """Return the state, which must hold a `threshold`, with notes for the report as metadata.
 
-        Besides its examples, a sample's targets hold `reference` and `numbers` (the marked voxels
-        and their lesions), `lesions`, `matches`, `spacing`, `shape` and `extra`.
+        A sample's targets also hold `truth` (the packed labels), their `shape` and `spacing`, the
+        numbers of `classes` and `lesions`, and whether the scan is `extra`.
         """
 
     @abstractmethod
-    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
-        """Find the lesions of one scan. `candidates` holds only what `extract` returned."""
+    def detect(
+        self, state: State, features: Features, image: Image, runtime: Runtime
+    ) -> Detections:
+        """Find the lesions of one scan. `features` holds only what `extract` returned."""
 
     def patch_counts(self, state: State, targets: Features) -> Array | None:
         """Return a held-out scan's [[TN, FP], [FN, TP]], if the recipe scores balanced patches."""
         return None
-
-
-def joined_examples(training: Training, *names: str) -> list[Tensor]:
-    """Return the sample that each example comes from, and then the named arrays, joined."""
-    parts = [[sample.targets[name] for sample in training.samples] for name in names]
-    owners = torch.repeat_interleave(torch.tensor([len(each) for each in parts[0]]))
-    return [owners, *map(torch.cat, parts)]
-
-
-def inner_splits(training: Training) -> Iterator[tuple[Tensor, list[int]]]:
-    """Yield a mark on each inner fold's samples, and the rows among them that are scored.
-
-    Extra scans are trained on but not scored, because a threshold must suit the scans that it is
-    for. With a single patient nothing can be held out, and nothing is yielded.
-    """
-    folds = training.inner_folds(INNER_FOLDS)
-    for fold in folds.unique() if len(folds.unique()) > 1 else ():
-        rows = (folds == fold).nonzero()[:, 0].tolist()
-        yield folds == fold, [row for row in rows if not training.samples[row].targets["extra"]]
-
-
-def spot_threshold(training: Training, out_of_fold: dict[int, Tensor]) -> Tensor:
-    """Return the threshold with the best F1, given out-of-fold scores of each row's candidates."""
-    scans, lesions = [], 0
-    for row, scores in out_of_fold.items():
-        points, targets = training.samples[row].features["points"], training.samples[row].targets
-        kept = separate_spots(points.numpy(), scores.numpy(), targets["spacing"].numpy())
-        scans.append((targets["matches"].numpy()[kept], scores.numpy()[kept]))
-        lesions += int(targets["lesions"])
-    return torch.tensor([best_f1_threshold(scans, lesions) if scans else 0.0])
-
-
-def fit_hard_negatives(
-    training: Training, settings: HardNegativeSettings
-) -> tuple[State, dict[int, Tensor]]:
-    """Fit an ELM to the examples' `rows`, `positive` and `weights`.
-
-    This returns its state, and out-of-fold scores of each sample's candidates.
-    """
-    owners, rows, positive, weights = joined_examples(training, "rows", "positive", "weights")
-    kept, multiples = subsample(positive, MAX_ROWS)
-    owners, rows, positive = owners[kept], rows[kept], positive[kept]
-    weights = weights[kept] * multiples
-    device = training.runtime.hardware.device
-    learner = HardNegativeELM.of(rows.to(device), positive, settings, training.seed)
-    state, hard = learner.fit(weights)
-    out_of_fold: dict[int, Tensor] = {}
-    for done, (held, scored) in enumerate(inner_splits(training), 1):
-        # Starting from the full fit's hard rows only saves rounds, since the loss has one minimum.
-        fitted = learner.fit(weights * ~held[owners], hard)[0]
-        out_of_fold |= {
-            row: margins(fitted, training.samples[row].features["features"]) for row in scored
-        }
-        training.progress(done / (INNER_FOLDS + 1))
-    return state, out_of_fold

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.image import NormalisedImage, UprightImage
 from noctule.features.lesions.spots import suppress_neighbours
 from noctule.foundation.types import Array
-from noctule.scans.masks.lesions import number_lesions
+from noctule.scans.masks.lesions import longest_diameter, number_lesions, split_by
 from noctule.validation.matching import reaching, tally
 
 MAX_REJECTED = 50  # rejected candidates that are listed for each scan, for the FROC curve
@@ -26,16 +26,17 @@ class Detections:
 
     Attributes:
         points: (n, 3), each one's best-scoring voxel in the image.
-        sizes: in voxels.
-        mask: the detections' outlines, of the image's shape.
+        sizes, diameters: in voxels, and the longest in the unit of the image's spacing.
+        labels: the class of each of the image's voxels, from 1, or 0 outside the detections.
         stages: how many candidates each stage left.
     """
 
     points: Array
     scores: Array
     sizes: Array
+    diameters: Array
     detected: Array
-    mask: Array
+    labels: Array
     stages: dict[str, int]
 
 
@@ -55,7 +56,7 @@ def detect_spots(
     stages = {"candidates": len(points), "separate": len(order)}
     order = order[: np.count_nonzero(scores[order] >= threshold) + MAX_REJECTED]
     values, detected = image.values.numpy(), scores[order] >= threshold
-    mask, sizes = np.zeros(values.shape, bool), []
+    mask, sizes, diameters = np.zeros(values.shape, bool), [], []
     for point, counts in zip(points[order], detected, strict=True):
         box, offsets = image.around(point, SPOT_RADIUS_MM)
         near, centre = sign * values[box], tuple(point - [side.start for side in box])
@@ -64,26 +65,34 @@ def detect_spots(
         parts = ndimage.label((near >= half) & within)[0]
         outline = (parts == parts[centre]) & ~mask[box]
         sizes.append(outline.sum())
+        diameters.append(longest_diameter(np.argwhere(outline), image.spacing))
         mask[box] |= outline & counts
-    return Detections(points[order], scores[order], np.array(sizes, int), detected, mask, stages)
+    measures = np.array(sizes, int), np.array(diameters)
+    return Detections(
+        points[order], scores[order], *measures, detected, mask.view(np.uint8), stages
+    )
 
 
 def detect_regions(
-    shape: Sequence[int], points: Array, scores: Array, outline: float, threshold: float
+    image: UprightImage, points: Array, scores: Array, outline: float, threshold: float
 ) -> Detections:
     """Connect the voxels that reach `outline`, and keep regions whose peak reaches `threshold`."""
-    order, numbers, sizes = connected_regions(shape, points, scores, outline)
+    order, numbers, sizes = connected_regions(image.shape, points, scores, outline)
     first = np.sort(np.unique(numbers, return_index=True)[1])
     first = first[: np.count_nonzero(scores[order[first]] >= threshold) + MAX_REJECTED]
-    peaks, mask = order[first], np.zeros(shape, bool)
+    peaks, mask = order[first], np.zeros(image.shape, np.uint8)
     detected = scores[peaks] >= threshold
-    mask[tuple(points[order[np.isin(numbers, numbers[first[detected]])]].T)] = True
+    mask[tuple(points[order[np.isin(numbers, numbers[first[detected]])]].T)] = 1
     stages = {
         "candidates": len(points),
         "likely_voxels": len(order),
         "separate": int(np.count_nonzero(sizes)),
     }
-    return Detections(points[peaks], scores[peaks], sizes[numbers[first]], detected, mask, stages)
+    regions, listed = split_by(numbers, points[order]), numbers[first].tolist()
+    diameters = np.array([longest_diameter(regions[number], image.spacing) for number in listed])
+    return Detections(
+        points[peaks], scores[peaks], sizes[listed], diameters, detected, mask, stages
+    )
 
 
 def connected_regions(

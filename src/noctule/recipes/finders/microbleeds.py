@@ -13,7 +13,7 @@ from noctule.foundation.checkpoint import Checkpoint, State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
-from noctule.recipes.finders.base import FinderRecipe, fit_hard_negatives, spot_threshold
+from noctule.recipes.finders.candidates import CandidateRecipe, fit_hard_negatives, spot_threshold
 from noctule.recipes.finders.detections import Detections, detect_spots
 from noctule.validation.matching import Reference
 
@@ -33,7 +33,7 @@ OVALNESS = 0.12  # the standard deviation of the log of the stretch
 MAX_RINGING = 0.12  # the bright rim that MR reconstruction leaves at a sharp edge
 
 
-class Microbleeds(FinderRecipe):
+class Microbleeds(CandidateRecipe):
     candidates: int = Field(ge=20)
     lesion_weight: float = Field(gt=0)
     implants: int = Field(ge=0)
@@ -81,10 +81,12 @@ class Microbleeds(FinderRecipe):
         state, out_of_fold = fit_hard_negatives(training, self.elm)
         return Checkpoint({**state, "threshold": spot_threshold(training, out_of_fold)})
 
-    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
-        scores = margins(state, candidates["features"]).numpy()
+    def detect(
+        self, state: State, features: Features, image: NormalisedImage, runtime: Runtime
+    ) -> Detections:
+        scores = margins(state, features["features"]).numpy()
         return detect_spots(
-            image, candidates["points"].numpy(), scores, float(state["threshold"]), self.sign
+            image, features["points"].numpy(), scores, float(state["threshold"]), self.sign
         )
 
 

@@ -13,7 +13,7 @@ from noctule.foundation.checkpoint import Checkpoint, State
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Sample, Training
-from noctule.recipes.finders.base import FinderRecipe, fit_hard_negatives
+from noctule.recipes.finders.candidates import CandidateRecipe, fit_hard_negatives
 from noctule.recipes.finders.detections import (
     MARGIN,
     Detections,
@@ -32,7 +32,7 @@ USUAL_LOAD_MM3 = 2500  # a scan with this lesion load has a weight of 1 for each
 SMALLEST_LOAD_MM3 = 1000  # so that nearly clear scans do not dominate the fit
 
 
-class MsLesions(FinderRecipe):
+class MsLesions(CandidateRecipe):
     least_contrast: float
     most_candidates: int = Field(ge=100)
     rows: int = Field(ge=100)
@@ -83,7 +83,7 @@ class MsLesions(FinderRecipe):
         outline = threshold = MARGIN
         if scans:
             by_voxel = [
-                (scores, scan.targets["inside"].numpy(), len(scan.targets["numbers"]))
+                (scores, scan.targets["inside"].numpy(), int(scan.targets["marked"]))
                 for scan, scores in scans
             ]
             outline = best_dice_threshold(by_voxel, THRESHOLDS) - OUTLINE_SLACK
@@ -93,11 +93,13 @@ class MsLesions(FinderRecipe):
             {**state, "outline": torch.tensor([outline]), "threshold": torch.tensor([threshold])}
         )
 
-    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
-        scores = margins(state, candidates["features"]).numpy()
-        points = candidates["points"].long().numpy()
+    def detect(
+        self, state: State, features: Features, image: NormalisedImage, runtime: Runtime
+    ) -> Detections:
+        scores = margins(state, features["features"]).numpy()
+        points = features["points"].long().numpy()
         return detect_regions(
-            image.values.shape, points, scores, float(state["outline"]), float(state["threshold"])
+            image, points, scores, float(state["outline"]), float(state["threshold"])
         )
 
 
@@ -109,7 +111,7 @@ def _by_region(scan: Sample, scores: Array, outline: float) -> tuple[Array, Arra
     return (
         scores[order][first][region],
         scan.targets["inside"].numpy()[order],
-        len(scan.targets["numbers"]),
+        int(scan.targets["marked"]),
     )
 
 

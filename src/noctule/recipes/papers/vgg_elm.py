@@ -19,7 +19,12 @@ from noctule.foundation.workers import stop_if_abandoned
 from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
-from noctule.recipes.finders.base import FinderRecipe, inner_splits, joined_examples, spot_threshold
+from noctule.recipes.finders.candidates import (
+    CandidateRecipe,
+    inner_splits,
+    joined_examples,
+    spot_threshold,
+)
 from noctule.recipes.finders.detections import Detections, detect_spots
 from noctule.search.searcher import SearchSettings, search_note
 from noctule.validation.matching import Reference
@@ -32,7 +37,7 @@ AIR = 0.1  # darker voxels lie outside the head
 BRIGHTEST = 2.0  # this multiple of the tissue's brightness is shown as white
 
 
-class VggElm(FinderRecipe):
+class VggElm(CandidateRecipe):
     layer: Literal["fc6", "fc7", "fc8"]
     window: int = Field(ge=3)
     window_mm: float = Field(gt=0)
@@ -113,10 +118,12 @@ class VggElm(FinderRecipe):
             {**fit_on(owners >= 0), "threshold": spot_threshold(training, out_of_fold)}, notes
         )
 
-    def detect(self, state: State, candidates: Features, image: NormalisedImage) -> Detections:
-        scores = self._scores(state, candidates["features"]).numpy()
+    def detect(
+        self, state: State, features: Features, image: NormalisedImage, runtime: Runtime
+    ) -> Detections:
+        scores = self._scores(state, features["features"]).numpy()
         return detect_spots(
-            image, candidates["points"].numpy(), scores, float(state["threshold"]), self.sign
+            image, features["points"].numpy(), scores, float(state["threshold"]), self.sign
         )
 
     def patch_counts(self, state: State, targets: Features) -> Array:

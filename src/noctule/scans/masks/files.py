@@ -11,6 +11,7 @@ from noctule.foundation.types import Array
 from noctule.scans.dicom.stacking import gather_into_slabs, nearest_acquired
 from noctule.scans.drawing import encode_picture
 from noctule.scans.formats import detect_format
+from noctule.scans.masks.classes import MaskClasses
 from noctule.scans.masks.placing import align_mask
 from noctule.scans.masks.values import find_marked
 from noctule.scans.orientation import doubt_about_sides
@@ -27,35 +28,66 @@ SCANNER_SPACE = 1  # the NIfTI code for scanner coordinates
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """A binary mask on the grid of its scan.
+    """A mask on the grid of its scan.
 
     Attributes:
-        inside: a boolean array with the shape of the scan's pixels.
+        classes: a uint8 array with the shape of the scan's pixels. It numbers the classes from 1,
+            and has 1 for every lesion if no classes were named.
         labels: the values or segment names that were counted as lesion. None for a blurred mask.
         sides: the result of `doubt_about_sides` for the mask's file.
     """
 
-    inside: Array
+    classes: Array
     labels: tuple[str, ...] | None
     sides: str
 
+    @property
+    def inside(self) -> Array:
+        """The voxels of any class."""
+        return self.classes > 0
 
-def read_mask(path: Path, image: Scan, given: Scan | None = None) -> Mask:
+
+def read_mask(
+    path: Path, image: Scan, given: Scan | None = None, classes: MaskClasses | None = None
+) -> Mask:
     """Read a mask and align it with `image`, in world space if both have an affine.
 
     `file#name` selects a named segment of a DICOM SEG, an RTSTRUCT or a 3D Slicer segmentation.
-    A mask that is `given` in memory takes the place of the file.
+    A mask that is `given` in memory takes the place of the file. With `classes`, only their values
+    count, or in a file of named segments only the segments of their names.
     """
+    names = tuple(classes or ())
+
+    def read(name: str) -> Scan:
+        if given is not None:
+            return _as_mask(given, image)
+        return _read_mask_file(path, image, Request(mask=True, segment=name, classes=names))
+
     with as_unreadable(path):
-        mask = _read_mask_file(path, image) if given is None else _as_mask(given, image)
+        mask = read(names[0] if names else "")
         inside, labels = find_marked(mask.pixels)
-        if image.acquired is None:
-            inside = align_mask(inside, mask, image)
+        if not classes:
+            numbered = _on_grid(inside, mask, image).astype(np.uint8)
+        elif labels is None:
+            raise InputError(
+                "its values were blurred or compressed, so its classes cannot be told apart. Save "
+                "it as PNG or NIfTI, and resample it by nearest neighbour"
+            )
         else:
-            inside = _align_with_uneven_series(inside, mask, image, image.acquired)
-        if border_of(inside).mean() > MAX_BORDER_FRACTION:
+            numbered = np.zeros(image.pixels.shape, np.uint8)
+            for number, (name, values) in enumerate(classes.items(), 1):
+                own = read(name) if number > 1 and (mask.segments or not labels) else mask
+                marked = own.pixels > 0 if own.segments else np.isin(own.pixels.round(), values)
+                numbered[_on_grid(marked, own, image)] = number
+        if (border_of(numbered) > 0).mean() > MAX_BORDER_FRACTION:
             raise InputError("most of the mask's border is marked. Save its background as 0")
-    return Mask(inside, mask.segments or labels, doubt_about_sides(mask))
+    return Mask(numbered, mask.segments or labels, doubt_about_sides(mask))
+
+
+def _on_grid(inside: Array, mask: Scan, image: Scan) -> Array:
+    if image.acquired is None:
+        return align_mask(inside, mask, image)
+    return _align_with_uneven_series(inside, mask, image, image.acquired)
 
 
 def _align_with_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: Array) -> Array:
@@ -86,12 +118,14 @@ def _as_mask(given: Scan, image: Scan) -> Scan:
     return replace(given, pixels=values, rows_first=rows_first)
 
 
-def _read_mask_file(path: Path, image: Scan) -> Scan:
+def _read_mask_file(path: Path, image: Scan, request: Request) -> Scan:
     file, segment = split_name(path)
+    if segment and request.classes:
+        raise InputError("--mask-classes chooses its segments. Leave out the part from the #")
     if file.is_dir() and len(files := [f for f in file.iterdir() if f.name[0] != "."]) == 1:
         file = files[0]  # image archives put each SEG file in its own folder
     found = detect_format(file) if file.is_file() else None
-    request = Request(mask=True, segment=segment)
+    request = replace(request, segment=segment or request.segment)
     if found == "dicom":
         from noctule.scans.dicom.segments import read_segments
 
@@ -103,13 +137,16 @@ def _read_mask_file(path: Path, image: Scan) -> Scan:
 
 
 def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:
-    """Return a suffix and file content: PNG for a picture, else NIfTI with the scan's forms."""
+    """Return a suffix and file content: PNG for a picture, else NIfTI with the scan's forms.
+
+    A boolean mask is white in a PNG. Any other keeps its values.
+    """
     if mask.ndim == 2 and (image.tags["format"] not in VOLUME_FORMATS):
-        return ".png", encode_picture(255 * mask.astype(np.uint8), "PNG")
+        return ".png", encode_picture(np.uint8(255) * mask if mask.dtype == bool else mask, "PNG")
     import nibabel
     from nibabel.spatialimages import HeaderDataError
 
-    file = nibabel.Nifti1Image(mask.astype(np.uint8), None)
+    file = nibabel.Nifti1Image(mask.astype(np.uint8) if mask.dtype == bool else mask, None)
     sizes = image.voxel_mm[: mask.ndim]
     if not np.isnan(sizes).any():
         file.header.set_xyzt_units("mm")

@@ -1,6 +1,5 @@
 """Evaluating predictions for whole cases, with what each input contributes, and their pictures."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -10,14 +9,13 @@ from typing import ClassVar
 import numpy as np
 
 from noctule.foundation.types import Array, Row
-from noctule.reporting.blocks import Block, Gallery, Metrics, Picture, Series, jpeg, short_path
+from noctule.reporting.blocks import Block, Gallery, Metrics, Picture, jpeg, short_path
 from noctule.scans.drawing import as_rgb, with_heat
 from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.prediction import Prediction
 from noctule.validation.bootstrap import bootstrap, mean_defined
 
 MAX_PICTURES = 12
-MAX_POINTS = 1000  # in a scatter plot
 HEAT_NOTE = "Each map comes from a model that had not seen the patient."
 
 
@@ -114,11 +112,6 @@ class CaseEvaluation(Evaluation, ABC):
         """A function that returns a row's picture. However large the cohort, few are read."""
         inputs, cases = self.task.inputs, self.first_repeat
         return cache(lambda row: inputs.main_view(cases[row].case, cases[row].prediction.arrays))
-
-    def scatter(self, name: str, x: Array, y: Array) -> Series:
-        """Return the points of a scatter plot, or an even sample of them if there are many."""
-        step = math.ceil(len(x) / MAX_POINTS)
-        return Series(name, x[::step].tolist(), y[::step].tolist(), "dots")
 
     def _subset(self, place: int, folds: int | None, seed: int) -> Row:
         """Score a subset of the inputs, and the gain of all inputs over it."""

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from noctule.cohort.case import Case, input_name
+from noctule.cohort.case import Case, input_name, missing_images
 from noctule.cohort.clinical import describe_clinical, with_clinical_read
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.profiles import Profile
@@ -145,6 +145,8 @@ class CaseTask(Task, ABC):
 
     def check_scans(self, cohort: Cohort) -> None:
         recipe, dimensions = self.recipe, self.inputs.dimensions
+        if any(case.target.mask_classes for case in cohort.cases):
+            raise InputError(f"--mask-classes is for outlining, not {self.name}. Leave it out.")
         lacks = {
             "takes 2D images, and these scans are volumes": 3 in dimensions
             and not recipe.takes_volumes,
@@ -172,9 +174,7 @@ class CaseTask(Task, ABC):
         return with_clinical_read(cases, self.inputs.headings("clinical"), self.metadata)
 
     def input_notes(self, cases: Sequence[Case], state: State) -> Iterator[str]:
-        for index, heading in enumerate(self.inputs.headings("path")):
-            if lacking := sum(input_name(index) not in case.inputs for case in cases):
-                yield f"{heading!r} is blank for {count(lacking, 'case')}. Expect less accuracy."
+        yield from missing_images(cases, self.inputs.headings("path"))
         for index, heading in enumerate(self.inputs.headings("clinical")):
             strange = strange_cells(
                 unnest(state, "clinical/recipe"), str(index), [c.clinical[index] for c in cases]

@@ -1,6 +1,5 @@
 """The regression task: a calibrated number, and an interval that covers 90% of new patients."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -13,6 +12,7 @@ from noctule.elm.preprocessing import NumberTargets, Targets
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Chart, Metrics, Series
+from noctule.reporting.plots import AGREEMENT, bland_altman, scatter
 from noctule.tasks.cases.evaluation import CaseEvaluation
 from noctule.tasks.cases.task import CaseTask
 from noctule.validation.bootstrap import ratio
@@ -20,7 +20,6 @@ from noctule.validation.folds import Fold, require_variation
 from noctule.validation.splits import quantile_strata
 
 COVERAGE = 0.9
-AGREEMENT = 1.96  # standard deviations, for Bland and Altman's limits
 
 
 class NumberEvaluation(CaseEvaluation):
@@ -51,21 +50,9 @@ class NumberEvaluation(CaseEvaluation):
     def charts(self, summary: Metrics) -> Iterator[Block]:
         truth, predicted = self.stacked("values")[0, :, 0], self.stacked("predicted")[0]
         ends = [float(min(*truth, *predicted)), float(max(*truth, *predicted))]
-        points = [self.scatter("", truth, predicted), Series("", ends, ends, "guide")]
+        points = [scatter(truth, predicted), Series("", ends, ends, "guide")]
         yield Chart("Predicted against true", "True", "Predicted", points)
-        levels = (summary[key]["value"] for key in ("lower_limit", "bias", "upper_limit"))
-        lines = [
-            Series("", ends, [level] * 2, "guide")
-            for level in levels
-            if level is not None and math.isfinite(level)
-        ]
-        yield Chart(
-            "Bland-Altman",
-            "Mean of predicted and true",
-            "Predicted minus true",
-            [self.scatter("", (truth + predicted) / 2, predicted - truth), *lines],
-            note="The lines are the bias and the 95% limits of agreement.",
-        )
+        yield bland_altman(truth, predicted)
 
     def errors(self) -> Array:
         return np.asarray(abs(self.stacked("predicted")[0] - self.stacked("values")[0, :, 0]))

@@ -4,7 +4,9 @@ import io
 import re
 import threading
 import warnings
+from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,8 +43,8 @@ def require_highdicom() -> None:
         ) from None
 
 
-def to_dicom_seg(source: Source, mask: Array) -> bytes | None:
-    """Return the SEG of a mask, or None if the scan is not a DICOM series with a geometry."""
+def to_dicom_seg(source: Source, labels: Array, classes: Sequence[str]) -> bytes | None:
+    """Return a SEG with a segment for each class, or None unless the scan is a placed series."""
     import highdicom
     from pydicom.sr.coding import Code
 
@@ -56,11 +58,12 @@ def to_dicom_seg(source: Source, mask: Array) -> bytes | None:
     step = scan.affine[:3, 2] * (-1, -1, 1)
     headers.sort(key=lambda header: float(np.array(header.ImagePositionPatient, float) @ step))
     _make_consistent(headers, float(np.linalg.norm(step)))
+    names = classes or ["Lesions (for research)"]
+    mask = labels[..., None] == np.arange(len(names)) + 1
     if scan.acquired is not None:
         mask = gather_into_slabs(mask, scan.acquired)
-    description = highdicom.seg.SegmentDescription(
-        segment_number=1,
-        segment_label="Lesions (for research)",
+    describe = partial(
+        highdicom.seg.SegmentDescription,
         segmented_property_category=Code("49755003", "SCT", "Morphologically abnormal structure"),
         segmented_property_type=Code("52988006", "SCT", "Lesion"),
         algorithm_type="AUTOMATIC",
@@ -73,7 +76,7 @@ def to_dicom_seg(source: Source, mask: Array) -> bytes | None:
             source_images=headers,
             pixel_array=np.moveaxis(mask, 2, 0),
             segmentation_type="BINARY",
-            segment_descriptions=[description],
+            segment_descriptions=[describe(number, name) for number, name in enumerate(names, 1)],
             series_instance_uid=highdicom.UID(),
             series_number=900,
             sop_instance_uid=highdicom.UID(),

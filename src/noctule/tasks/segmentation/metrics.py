@@ -1,18 +1,20 @@
 """A lesion finder's metrics with intervals. Each is a function of how often each scan counts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from noctule.foundation.types import Array, Row
-from noctule.validation.bootstrap import estimate, ratio, resample
+from noctule.validation.bootstrap import bootstrap, estimate, ratio, resample
 from noctule.validation.matching import tally
 
 FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
 MAX_THRESHOLDS = 300  # enough for a smooth FROC curve
+DIAMETERS = (0, 5, 10, 20, 50, 100, np.inf)  # the limits of the bands of lesion size
 IMAGINARY_LESIONS = 0.5  # the mean number of each kind in a resample
 
 
@@ -22,9 +24,15 @@ class ScanScore:
 
     Attributes:
         matches: for each detection, the reference lesion that it finds, or 0.
-        lesions, kept: the reference lesions, and those that some candidate lay near.
+        lesions: how many the reference has.
         voxels, true_voxels, overlap: how many were outlined, marked, and both.
-        voxel_mm3: NaN where it is unknown.
+        voxel_mm3: NaN where it is unknown. `voxel_size` is then its area, or 1.
+        hausdorff, surface_distance: the 95th percentile and the mean of the distances between the
+            two surfaces, or NaN if one is empty.
+        diameters: of the detections.
+        by_lesion: for each reference lesion, its diameter, its voxels, those outlined for it, their
+            overlap, and the mean distance between those surfaces.
+        kept: how many lesions some candidate lay near, if the recipe has candidates.
         patches: [[TN, FP], [FN, TP]] of balanced patches, or None.
     """
 
@@ -32,17 +40,23 @@ class ScanScore:
     detected: Array
     matches: Array
     lesions: int
-    kept: int
     voxels: int
     true_voxels: int
     overlap: int
-    patches: Array | None = None
     voxel_mm3: float = np.nan
+    voxel_size: float = 1.0
+    hausdorff: float = np.nan
+    surface_distance: float = np.nan
+    diameters: Array = field(default_factory=lambda: np.empty(0))
+    by_lesion: Array = field(default_factory=lambda: np.empty((0, 5)))
+    kept: int | None = None
+    patches: Array | None = None
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array]) -> "ScanScore":
-        """Collect the score from the arrays of a scored prediction."""
-        given = {each.name: arrays[each.name] for each in fields(cls) if each.name in arrays}
+    def of(cls, arrays: Mapping[str, Array], number: int | None = None) -> "ScanScore":
+        """Collect the score of all classes, or of this one, from a scored prediction's arrays."""
+        names = (each.name for each in fields(cls) if each.name in arrays)
+        given = {name: arrays.get(f"{number}/{name}", arrays[name]) for name in names}
         values: Row = {name: array if array.ndim else array.item() for name, array in given.items()}
         return cls(**values)
 
@@ -81,6 +95,13 @@ class LesionResults:
         thresholds = np.r_[np.inf, hits[:: -1 - len(hits) // MAX_THRESHOLDS]]
         return np.array([tally(scan.matches, scan.scores, thresholds) for scan in self.scans])
 
+    @cached_property
+    def sizes(self) -> Array:
+        """The true and the outlined size of each scan, (2, scans), all in one unit."""
+        units = np.array([[scan.voxel_mm3, scan.voxel_size] for scan in self.scans]).T
+        voxels = np.array([[scan.true_voxels, scan.voxels] for scan in self.scans]).T
+        return np.asarray(voxels * units[int(np.isnan(units[0]).any())])
+
     def froc(self, weights: Array) -> tuple[Array, Array]:
         """Return the false positives a scan and the sensitivity, each (weightings, thresholds)."""
         found, false = np.tensordot(weights, self._curves, 1).transpose(1, 0, 2)
@@ -94,8 +115,11 @@ class LesionResults:
         Without them, a small cohort with no mistakes would get an interval of zero width.
         """
 
-        def total(values: Sequence[Any]) -> Array:
+        def total(values: Any) -> Array:
             return np.tensordot(weights, np.array(values, float), 1)
+
+        def mean(values: Sequence[float]) -> Array:
+            return ratio(total(np.nan_to_num(values)), total(np.isfinite(values)))
 
         scans, count = self.scans, weights.sum(1)
         found, false, lesions = (
@@ -113,8 +137,13 @@ class LesionResults:
             "dice": ratio(total([s.dice for s in scans]), total([s.lesions > 0 for s in scans])),
             "volume_error_mm3": total([abs(s.voxels - s.true_voxels) * s.voxel_mm3 for s in scans])
             / count,
-            "candidate_sensitivity": ratio(total([s.kept for s in scans]) + right, marked),
+            "hausdorff_95": mean([s.hausdorff for s in scans]),
+            "surface_distance": mean([s.surface_distance for s in scans]),
+            "left_empty": mean([np.nan if s.lesions else s.voxels == 0 for s in scans]),
+            **_agreement(weights, *self.sizes),
         }
+        if scans[0].kept is not None:
+            metrics["candidate_sensitivity"] = ratio(total([s.kept for s in scans]) + right, marked)
         for rate in FALSE_POSITIVE_RATES:
             metrics[f"sensitivity_at_{rate}"] = ratio(
                 (sensitivities * (rates <= rate)).max(axis=1) * lesions + right, marked
@@ -145,3 +174,60 @@ class LesionResults:
                 for name in values
             },
         }
+
+    def by_size(self, repeats: int, seed: int) -> Row:
+        """Return the metrics of the lesions in each band of longest diameters that has any."""
+        bands = {}
+        for low, high in pairwise(DIAMETERS):
+            sums = np.array([_band_sums(scan, low, high) for scan in self.scans])
+            if sums[:, 0].any() or sums[:, 2].any():
+                title = f"{low} or more" if np.isinf(high) else f"{low} to {high}"
+                estimates = bootstrap(partial(_band_metrics, sums), self.groups, seed)
+                bands[title] = {"lesions": int(sums[:, 0].sum()) // repeats, **estimates}
+        return bands
+
+
+def _agreement(weights: Array, truth: Array, ours: Array) -> dict[str, Array]:
+    """Return the relative bias of the sizes, and their intraclass correlation ICC(A,1)."""
+    count = weights.sum(1)
+
+    def mean_square(values: Array) -> Array:
+        squares = weights @ values**2 - (weights @ values) ** 2 / count
+        return ratio(squares.clip(min=0), count - 1) / 2
+
+    between, error = mean_square(ours + truth - 2 * truth.mean()), mean_square(ours - truth)
+    offset = (weights @ (ours - truth)) ** 2 / count / 2
+    return {
+        "volume_bias": ratio(weights @ (ours - truth), weights @ truth),
+        "volume_icc": ratio(between - error, between + error + 2 * (offset - error) / count),
+    }
+
+
+def _band_sums(scan: ScanScore, low: float, high: float) -> list[float]:
+    diameters, true, outlined, overlap, distances = scan.by_lesion.T
+    own = (low <= diameters) & (diameters < high)
+    is_found = np.isin(np.arange(scan.lesions) + 1, scan.matches[scan.detected])
+    is_false = (
+        scan.detected & (scan.matches == 0) & (low <= scan.diameters) & (scan.diameters < high)
+    )
+    touched = own & (overlap > 0)
+    return [
+        own.sum(),
+        is_found[own].sum(),
+        is_false.sum(),
+        (2 * overlap / (true + outlined))[own].sum(),
+        touched.sum(),
+        distances[touched].sum(),
+        (outlined / true - 1)[touched].sum(),
+    ]
+
+
+def _band_metrics(sums: Array, weights: Array) -> dict[str, Array]:
+    lesions, found, false, dice, touched, distance, bias = (weights @ sums).T
+    return {
+        "sensitivity": ratio(found, lesions),
+        "f1": ratio(2 * found, found + false + lesions),
+        "dice": ratio(dice, lesions),
+        "surface_distance": ratio(distance, touched),
+        "volume_bias": ratio(bias, touched),
+    }

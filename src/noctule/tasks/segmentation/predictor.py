@@ -12,13 +12,14 @@ from torch import Tensor
 
 from noctule.cohort.case import Case
 from noctule.features.extraction import Features
-from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.image import UprightImage
 from noctule.foundation.checkpoint import State, unnest
 from noctule.foundation.errors import InputError, count, short_message
-from noctule.foundation.types import Array, Row
+from noctule.foundation.types import Row
 from noctule.options import OutputOptions
 from noctule.recipes.finders.detections import Detections
 from noctule.scans.masks.files import encode_mask
+from noctule.scans.masks.lesions import number_lesions, pack_labels, split_by
 from noctule.scans.reading import UnreadableError
 from noctule.scans.scan import Scan
 from noctule.tasks.base import Predictor
@@ -31,16 +32,18 @@ if TYPE_CHECKING:
 COUNT_COLUMNS = ["lesion_count", "lesion_volume_mm3", "predicted_mask", "stages"]
 SIZE_COLUMNS = ["voxels", "area_mm2", "voxel_mm"]
 PLACE_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm"]
-LESION_COLUMNS = [*PLACE_COLUMNS, "volume_mm3", "score", "detected", "voxels", "area_mm2"]
+MEASURE_COLUMNS = ["volume_mm3", "score", "detected", "voxels", "area_mm2"]
+LESION_COLUMNS = [*PLACE_COLUMNS, *MEASURE_COLUMNS, "id", "diameter_mm", "diameter_pixels"]
+CLASS_SIZES = ("volume_mm3", "voxels")
 MAX_WINDOWS = 100_000
 
 
 class LesionPredictor(Predictor):
     """Finds lesions.
 
-    A scored prediction's arrays are the `points`, `scores` and `detected` of its `Detections`, the
-    `outlined` voxels, and `voxel_mm3`. Voxels are indices into the `NormalisedImage`. Any other
-    prediction has the `mask` on the scan's own grid.
+    A scored prediction's arrays are the `points`, `scores`, `diameters`, `detected` and packed
+    `labels` of its `Detections`, with `voxel_mm3` and `voxel_size`. Points are indices into the
+    `UprightImage`. Any other prediction has the `mask` on the scan's own grid.
     """
 
     takes = ("dicom_seg", "region", "pixel_mm")
@@ -64,7 +67,9 @@ class LesionPredictor(Predictor):
 
     @property
     def columns(self) -> list[str]:
-        return [*COUNT_COLUMNS, *SIZE_COLUMNS, *(["dicom_seg"] if self.options.dicom_seg else [])]
+        by_class = (f"{size}_{name}" for name in self.task.classes for size in CLASS_SIZES)
+        optional = ["dicom_seg"] if self.options.dicom_seg else []
+        return [*COUNT_COLUMNS, *SIZE_COLUMNS, *by_class, *optional]
 
     def predict(
         self, cases: Sequence[Case], features: Sequence[Features] | None
@@ -73,11 +78,10 @@ class LesionPredictor(Predictor):
         try:
             return [self._predict(case, features[0] if features else None)]
         except UnreadableError as error:
-            return [error]
+            return [error.seen_from(case.source.path)]
         except MemoryError:
-            return [
-                UnreadableError(case.source.path, "there is not enough free memory to search it")
-            ]
+            reason = "there is not enough free memory to search it. Check its voxel size"
+            return [UnreadableError(case.source.path, reason)]
 
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
         given = (case.pixel_mm or self.options.pixel_mm for case in cases)
@@ -92,21 +96,29 @@ class LesionPredictor(Predictor):
         if skipped := sum(row.get("dicom_seg") == row["error"] == "" for row in rows):
             yield f"Only a DICOM series gets a DICOM SEG, so {count(skipped, 'scan')} got none."
 
-    def _predict(self, case: Case, candidates: Features | None) -> Prediction:
+    def _predict(self, case: Case, features: Features | None) -> Prediction:
         task, case = self.task, replace(case, pixel_mm=case.pixel_mm or self.options.pixel_mm)
         scan, image = task.open(case)
-        if candidates is None:
+        if features is None:
             task.require_dimensions(case, scan.pixels.ndim)
             _require_no_mask(case, scan)
-            candidates = task.recipe.extract(image, task.runtime, self._region(scan, image))
-        detections = task.recipe.detect(self.state, candidates, image)
-        mask = image.turn.undo(detections.mask)
+            features = task.recipe.extract(image, task.runtime, self._region(scan, image))
+        detections = task.recipe.detect(self.state, features, image, task.runtime)
+        labels = image.turn.undo(detections.labels)
+        values = [0, *(own[0] for own in task.classes.values())]
+        mask = (
+            np.array(values, np.min_scalar_type(max(values)))[labels] if values[1:] else labels > 0
+        )
         suffix, content = encode_mask(mask, scan)
         files = {f"predicted_masks/{case.id}{suffix}": content}
         cells = _scan_cells(scan, detections, *files)
+        for number, name in enumerate(task.classes, 1):
+            voxels = int(np.count_nonzero(labels == number))
+            cells[f"volume_mm3_{name}"] = _cell(round(voxels * scan.voxel_mm3, 3))
+            cells[f"voxels_{name}"] = voxels
         if self.options.dicom_seg:
             try:
-                if segmentation := to_dicom_seg(case.source, mask):
+                if segmentation := to_dicom_seg(case.source, labels, [*task.classes]):
                     cells["dicom_seg"] = f"predicted_masks/{case.id}.seg.dcm"
                     files[cells["dicom_seg"]] = segmentation
             except Exception as error:  # highdicom refuses odd headers with errors of many kinds
@@ -116,13 +128,22 @@ class LesionPredictor(Predictor):
                 )
         arrays = {"mask": mask}
         if self.scored:
-            arrays = {name: getattr(detections, name) for name in ("points", "scores", "detected")}
-            arrays["outlined"] = np.argwhere(detections.mask).astype(np.int32)
-            arrays["voxel_mm3"] = np.array(scan.voxel_mm3, float)
-        lesions = _lesion_rows(scan, image.turn.indices(detections.points), detections)
+            arrays = {
+                **{
+                    n: getattr(detections, n) for n in ("points", "scores", "diameters", "detected")
+                },
+                "labels": pack_labels(detections.labels),
+                "voxel_mm3": np.array(scan.voxel_mm3, float),
+                "voxel_size": np.array(image.spacing.prod()),
+            }
+        lesions = _lesion_rows(scan, image, detections, in_pixels=task.metadata["in_pixels"])
+        for row, number in (
+            zip(lesions, _main_classes(detections), strict=False) if task.classes else ()
+        ):
+            row["class"] = [*task.classes][number - 1]
         return Prediction(cells, arrays, {"lesions.csv": lesions}, files)
 
-    def _region(self, scan: Scan, image: NormalisedImage) -> Tensor | None:
+    def _region(self, scan: Scan, image: UprightImage) -> Tensor | None:
         if self.box is None:
             return None
         chosen = np.zeros((*scan.pixels.shape, 1)[:3], bool)
@@ -131,7 +152,7 @@ class LesionPredictor(Predictor):
 
 
 def _scan_cells(scan: Scan, detections: Detections, mask_file: str) -> Row:
-    voxels = int(np.count_nonzero(detections.mask))
+    voxels = int(np.count_nonzero(detections.labels))
     steps = " x ".join("?" if math.isnan(step) else f"{step:.4g}" for step in scan.voxel_mm)
     stages = {**detections.stages, "detected": int(detections.detected.sum())}
     return {
@@ -145,7 +166,12 @@ def _scan_cells(scan: Scan, detections: Detections, mask_file: str) -> Row:
     }
 
 
-def _lesion_rows(scan: Scan, indices: Array, detections: Detections) -> list[Row]:
+def _lesion_rows(
+    scan: Scan, image: UprightImage, detections: Detections, *, in_pixels: bool
+) -> list[Row]:
+    indices, diameters = image.turn.indices(detections.points), detections.diameters.round(2)
+    # A stack's unknown slice spacing was only assumed for the search.
+    is_in_mm = not in_pixels and not np.isnan(scan.voxel_mm[: scan.pixels.ndim]).any()
     if scan.affine is None:
         # Index 0 lies at 0 mm even if its step is unknown, unless no size is known at all.
         world = np.where(indices, indices * scan.voxel_mm, 0 * scan.voxel_mm[0])
@@ -159,9 +185,20 @@ def _lesion_rows(scan: Scan, indices: Array, detections: Detections) -> list[Row
         detections.detected.astype(int),
         detections.sizes,
         (detections.sizes * _pixel_area(scan)).round(3),
+        np.arange(len(indices)) + 1,
+        np.where(is_in_mm, diameters, np.nan),
+        np.where(in_pixels, diameters, np.nan),
     ]
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return [dict(zip(LESION_COLUMNS, map(_cell, cells), strict=True)) for cells in rows]
+
+
+def _main_classes(detections: Detections) -> Iterator[int]:
+    """Yield the class that fills most of each detected lesion."""
+    numbers = number_lesions(marked := detections.labels > 0)[0]
+    classes = split_by(numbers[marked], detections.labels[marked])
+    for number in numbers[tuple(detections.points[detections.detected].T)].tolist():
+        yield int(np.bincount(classes[number]).argmax()) if number else 1
 
 
 def _pixel_area(scan: Scan) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
-from noctule.foundation.errors import error_list
+from noctule.foundation.errors import InputError, error_list, join_words
+from noctule.foundation.types import Row
 from noctule.tasks.targets import Suits, TargetKind
 
 
@@ -20,9 +21,19 @@ class Masks(TargetKind):
         is_other = {"roi", "clinical"} & headings.keys() or len(headings.get("label", ())) > 1
         return Suits.IF_ASKED if is_other and "label" in headings else Suits.YES
 
+    def metadata_of(self, cohort: Cohort) -> Row:
+        classes = cohort.cases[0].target.mask_classes
+        return {"mask_classes": classes} if classes else {}
+
     def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
         if unmarked := [case.path for case in cohort.cases if not case.target.mask]:
             raise error_list("This model finds lesions. These scans have no mask:", unmarked[:10])
+        known, given = metadata.get("mask_classes", {}), cohort.cases[0].target.mask_classes
+        if known and [*known] != [*given]:
+            raise InputError(
+                f"The model's classes are {join_words([*known])}. Give --mask-classes those names "
+                "in that order, or leave it out."
+            )
         return cohort
 
 

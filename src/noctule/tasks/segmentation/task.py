@@ -1,26 +1,34 @@
-"""The segmentation task: checking masks, preparing candidates, and matching detections."""
+"""The segmentation task: checking masks, preparing scans, and scoring their outlines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 
-from noctule.cohort.case import Case
+from noctule.cohort.case import IMAGE, Case, input_name, missing_images
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
-from noctule.features.lesions.image import NormalisedImage
+from noctule.features.lesions.image import UprightImage
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, count, error_list, join_words
 from noctule.foundation.files import code_checksum
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
 from noctule.recipes.base import Sample, Training
 from noctule.recipes.finders.base import FinderRecipe
-from noctule.scans.masks.files import read_mask
+from noctule.scans.alignment import grid_mapping
+from noctule.scans.masks.classes import MaskClasses
+from noctule.scans.masks.lesions import (
+    SMALL_MM,
+    are_small,
+    number_lesions,
+    pack_labels,
+    unpack_labels,
+)
 from noctule.scans.reading import UnreadableError, as_unreadable, read_source
 from noctule.scans.scan import MAX_VOXELS_SEARCHED, Request, Scan
 from noctule.tasks.base import RecipeChoice, Task
@@ -28,12 +36,22 @@ from noctule.tasks.prediction import Prediction
 from noctule.tasks.segmentation.evaluation import LesionEvaluation
 from noctule.tasks.segmentation.metrics import ScanScore
 from noctule.tasks.segmentation.predictor import COUNT_COLUMNS, LESION_COLUMNS, LesionPredictor
+from noctule.tasks.segmentation.scoring import compare_class, compare_outlines
 from noctule.validation.folds import Fold, plan_folds
-from noctule.validation.matching import Reference
 
-SMALL_MM = 10.0  # the usual upper size of a microbleed
-SMALL_SHARE = 0.9  # of the lesions must be that small; a few may have merged with a neighbour
-FIT_BYTES = 2**30  # the hidden layer's outputs for the most rows that a fit takes
+FIT_BYTES = 5 * 2**28  # an ELM's hidden outputs, or the scans that a network's training keeps
+FIT_SETTINGS = {
+    "recipe",
+    "elm",
+    "search",
+    "training",
+    "outline",
+    "threshold",
+}  # no feature has them
+SURFACES = (
+    "Dice was averaged over the scans with a reference outline, and surface distances over "
+    "those with both outlines. Volumes were compared by the intraclass correlation ICC(A,1)."
+)
 MATCHING = (
     "Reference lesions were 26-connected. A detection within 3 mm of a lesion was matched to the "
     "nearest one. Further matches to it were ignored, and any other detection was a false positive."
@@ -45,28 +63,55 @@ class Segmentation(Task):
     """Finding and outlining lesions.
 
     Its metadata are `trained_on` (the numbers of dimensions of the training scans), `dimensions`
-    (the highest of those) and `in_pixels`, which is set if no scan had a known pixel size.
+    (the highest of those), any `mask_classes`, and `in_pixels`, which is set if no scan had a known
+    pixel size.
     """
 
-    recipe: FinderRecipe
+    recipe: FinderRecipe[Any]
 
     predictor_type = LesionPredictor
     evaluation_type = LesionEvaluation
     roles = ("path", "mask")
-    tables: ClassVar = {"lesions.csv": LESION_COLUMNS}
     working_copies = 8
 
-    def open(self, case: Case) -> tuple[Scan, NormalisedImage]:
-        """Read a case's scan and normalise it. For a model in pixels, a pixel counts as 1 mm."""
-        scan = read_source(case.source, Request(MAX_VOXELS_SEARCHED)).with_pixel_size(case.pixel_mm)
-        spacing = (1.0,) * scan.pixels.ndim if self.metadata["in_pixels"] else scan.spacing
+    @property
+    def tables(self) -> Mapping[str, list[str]]:
+        return {"lesions.csv": [*LESION_COLUMNS, *(["class"] if self.classes else [])]}
+
+    @property
+    def classes(self) -> MaskClasses:
+        """The classes that the user named, if any."""
+        return dict(self.metadata.get("mask_classes", {}))
+
+    @property
+    def headings(self) -> list[str]:
+        """The heading of each sequence."""
+        return list(self.metadata["columns"].get("path", ["path"]))
+
+    def open(self, case: Case) -> tuple[Scan, UprightImage]:
+        """Read a case's scans. Return the first one, and the recipe's image of them all."""
+        if IMAGE not in case.inputs:
+            reason = (
+                f"its cell in {self.headings[0]!r} is blank, and that scan gives the mask's grid"
+            )
+            raise UnreadableError(case.source.path, reason)
+        scans: list[Scan | None] = [None] * len(self.headings)
+        for index in (index for index in range(len(scans)) if input_name(index) in case.inputs):
+            source = case.inputs[input_name(index)]
+            scans[index] = scan = read_source(source, Request(MAX_VOXELS_SEARCHED))
+            with as_unreadable(source.path):
+                grid_mapping(scan, scans[0] or scan)
+        assert scans[0] is not None
+        scans[0] = first = scans[0].with_pixel_size(case.pixel_mm)
+        in_pixels, volumes = self.metadata["in_pixels"], self.metadata["dimensions"] == 3
         with as_unreadable(case.source.path):
-            if spacing is None:
-                raise InputError(
-                    "its pixel size is unknown, and lesions are judged in mm. Give it in a column "
-                    "pixel_mm or with --pixel-mm"
-                )
-            return scan, NormalisedImage.of(scan, spacing)
+            return first, self.recipe.open(scans, in_pixels=in_pixels, volumes=volumes)
+
+    def open_marked(self, case: Case) -> tuple[UprightImage, Array]:
+        """Return a case's image, and the class of each of its voxels."""
+        scan, image = self.open(case)
+        labels = image.turn.apply(case.target.read_mask(scan).classes)
+        return image, np.ascontiguousarray(labels if self.classes else labels.clip(max=1))
 
     def require_dimensions(self, case: Case, dimensions: int) -> None:
         """Refuse a slice if the threshold was chosen for volumes, and the other way round."""
@@ -78,21 +123,23 @@ class Segmentation(Task):
 
     @classmethod
     def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
+        if _has_several(cohort):
+            return "segment", {}, []
         # Every fold must make the same choice from its own training rows. Otherwise held-out
         # patients would have influenced it.
         strata = _strata(cohort)
-        plan = plan_folds(cohort, strata, options)
-        choices = {_recipe_for(cohort, fold.train) for fold in plan if strata[fold.train].any()}
+        trained = (fold.train for fold in plan_folds(cohort, strata, options))
+        choices = {_are_microbleeds(cohort, rows) for rows in trained if strata[rows].any()}
         if len(choices) > 1:
-            flags = (f"--recipe {name} --set polarity={sign}" for name, sign in sorted(choices))
             raise InputError(
                 "The lesions differ too much between patients to choose a recipe for you. Add "
-                f"{' or '.join(flags)}."
+                "--recipe microbleeds or --recipe segment."
             )
-        name, polarity = choices.pop() if choices else ("microbleeds", "dark")
-        size = f"nearly all within {SMALL_MM:g} mm" if name == "microbleeds" else "of many sizes"
-        notice = f"Chose the recipe {name!r}: the training lesions are {polarity} and {size}."
-        return name, {"polarity": polarity}, [notice]
+        if choices != {True}:
+            return "segment", {}, []
+        size = f"nearly all within {SMALL_MM:g} mm"
+        notice = f"Chose the recipe 'microbleeds': the training lesions are dark and {size}."
+        return "microbleeds", {}, [notice]
 
     @classmethod
     def metadata_of(cls, cohort: Cohort) -> Row:
@@ -105,11 +152,15 @@ class Segmentation(Task):
 
     def check_scans(self, cohort: Cohort) -> None:
         headings = cohort.listed.headings
-        if len(headings["path"]) > 1 or {"roi", "clinical"} & headings.keys():
+        if {"roi", "clinical"} & headings.keys():
+            raise InputError("Outlining takes no region or clinical columns. Leave those out.")
+        if _has_several(cohort) and not self.recipe.takes_several:
             raise InputError(
-                f"The recipe {self.recipe.recipe!r} takes one scan for each case, without a region "
-                "or clinical columns. Leave those options out."
+                f"The recipe {self.recipe.recipe!r} takes one scan for each case, and one class. "
+                "Use the recipe 'segment'."
             )
+        if blank := [c.place(self.headings[0]) for c in cohort.cases if IMAGE not in c.inputs]:
+            raise error_list("The first scan gives the mask's grid, so fill in these cells:", blank)
         pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
         if not self.metadata["in_pixels"]:
             cohort.require_pixel_sizes("Lesions are judged in mm.")
@@ -117,23 +168,26 @@ class Segmentation(Task):
             if case.split != "extra":  # slices may add to the training of a finder for volumes
                 self.require_dimensions(case, len(profile.shape))
 
+    def input_notes(self, cases: Sequence[Case], state: State) -> Iterator[str]:
+        return missing_images(cases, self.headings)
+
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
-        strata = _strata(cohort)
-        plan = plan_folds(cohort, strata, options)
-        if not all(strata[fold.train].any() for fold in plan):
-            raise InputError(
-                "Lesions are marked in fewer than two patients or folds, so some fold has none to "
-                "learn from. Add scans with lesions."
-            )
+        plan = plan_folds(cohort, _strata(cohort), options)
+        for number, name in enumerate(self.classes or [None], 1):
+            has = np.array([bool(p.mask and number in p.mask.classes) for p in cohort.profiles])
+            if not all(has[fold.train].any() for fold in plan):
+                patients = len(np.unique(cohort.groups[plan[0].train][has[plan[0].train]]))
+                raise InputError(_too_rare(name, patients, cohort))
         return plan
 
     def prepare(
         self, cases: Sequence[tuple[Case, Profile]], cache: FeatureCache | None
     ) -> list[Sample]:
         ((case, profile),) = cases
-        settings = self.recipe.model_dump(exclude={"recipe", "elm", "search"})
-        scan = (case.split, profile.digest, profile.mask, profile.spacing, profile.affine)
-        key = repr((code_checksum(), settings, self.runtime, self.metadata["in_pixels"], scan))
+        settings = self.recipe.model_dump(exclude=FIT_SETTINGS)
+        scans = [(each.digest, each.spacing, each.affine, each.tags) for each in profile.images]
+        own = (case.split, [*case.inputs], profile.mask, scans)
+        key = repr((code_checksum(), settings, self.runtime, self.metadata, own))
         if not (arrays := cache and cache.load(cache.entry(key))):
             arrays = self._prepare(case)
             if cache:
@@ -151,60 +205,87 @@ class Segmentation(Task):
         return Checkpoint(nest(recipe=fitted.state), notes)
 
     def score(self, prediction: Prediction, targets: Features, state: State) -> Prediction:
-        reference = Reference(*(targets[n].numpy() for n in ("reference", "numbers", "spacing")))
-        outlined, shape = prediction.arrays["outlined"], targets["shape"].tolist()
-        ours, theirs = (np.ravel_multi_index(v.T, shape) for v in (outlined, reference.voxels))
-        truth = {
-            "matches": reference.match(prediction.arrays["points"]),
-            "lesions": reference.count,
-            "kept": int(targets["matches"].unique().count_nonzero()),
-            "voxels": len(outlined),
-            "true_voxels": len(reference.voxels),
-            "overlap": np.isin(ours, theirs).sum(),
-        }
+        shape, spacing, arrays = (
+            targets["shape"].tolist(),
+            targets["spacing"].numpy(),
+            {**prediction.arrays},
+        )
+        ours, truth = (
+            unpack_labels(each, shape) for each in (arrays["labels"], targets["truth"].numpy())
+        )
+        arrays |= compare_outlines(ours > 0, truth > 0, arrays["points"], spacing)
+        for number in range(1, len(self.classes) + 1) if len(self.classes) > 1 else ():
+            own = compare_class(ours == number, truth == number, spacing)
+            arrays |= {f"{number}/{name}": array for name, array in own.items()}
+        if "matches" in targets:
+            arrays["kept"] = targets["matches"].unique().count_nonzero().numpy()
         state = unnest(state, "recipe", self.runtime.hardware.device)
         if (patches := self.recipe.patch_counts(state, targets)) is not None:
-            truth["patches"] = patches
-        arrays = {**prediction.arrays, **{name: np.array(value) for name, value in truth.items()}}
+            arrays["patches"] = patches
         score = ScanScore.of(arrays)
         cells = {
             **{name: prediction.cells[name] for name in COUNT_COLUMNS},
             "true_count": score.lesions,
             "found": score.found,
             "false_positives": score.false,
-            "dice": round(score.dice, 4) if score.lesions else "",
+            "dice": _dice_cell(score),
+            **prediction.cells,
         }
-        return replace(prediction, cells=cells | prediction.cells, arrays=arrays)
+        for number, name in enumerate(self.classes, 1):
+            cells[f"dice_{name}"] = _dice_cell(ScanScore.of(arrays, number))
+        return replace(prediction, cells=cells, arrays=arrays)
 
     def describe(self, cohort: Cohort) -> Row:
         return {
             "measure": "f1" if _are_small(cohort, np.arange(len(cohort.cases))) else "dice",
             "in_pixels": self.metadata["in_pixels"],
-            "methods": [self.recipe.summary(), MATCHING],
+            "methods": [self.recipe.summary(), SURFACES, MATCHING],
         }
-
-    def open_marked(self, case: Case) -> tuple[NormalisedImage, Reference]:
-        """Return a case's normalised image, and the lesions of its mask on that image."""
-        assert case.target.mask is not None
-        scan, image = self.open(case)
-        mask = image.turn.apply(read_mask(case.target.mask, scan).inside)
-        return image, Reference.of(mask, image.spacing)
 
     def _prepare(self, case: Case) -> State:
-        image, reference = self.open_marked(case)
-        candidates = self.recipe.extract(image, self.runtime)
+        image, labels = self.open_marked(case)
+        features = self.recipe.extract(image, self.runtime)
         truth = {
-            "reference": reference.voxels.astype(np.int32),
-            "numbers": reference.numbers,
-            "lesions": reference.count,
-            "matches": reference.match(candidates["points"].numpy()).astype(np.int32),
+            "truth": pack_labels(labels),
+            "shape": image.shape,
             "spacing": image.spacing,
-            "shape": image.values.shape,
+            "classes": len(self.classes) or 1,
+            "lesions": number_lesions(labels > 0)[1],
             "extra": case.split == "extra",
         }
-        examples = self.recipe.examples(image, reference, candidates, self.runtime)
         tensors = {name: torch.tensor(value) for name, value in truth.items()}
-        return nest(features=candidates, targets={**examples, **tensors})
+        own = self.recipe.targets(image, labels, features, self.runtime)
+        return nest(features=features, targets={**own, **tensors})
+
+
+def _dice_cell(score: ScanScore) -> float | str:
+    return round(score.dice, 4) if score.lesions else ""
+
+
+def _has_several(cohort: Cohort) -> bool:
+    """Return whether the cases have several sequences or classes."""
+    return max(len(cohort.listed.headings["path"]), len(cohort.cases[0].target.mask_classes)) > 1
+
+
+def _too_rare(name: str | None, patients: int, cohort: Cohort) -> str:
+    """Say what would work if some fold has nothing of a class, or nothing at all, to learn from."""
+    if patients:
+        what = "Lesions are" if name is None else f"The class {name!r} is"
+        other = "" if name is None else ", leave it out, or give its value another class's name"
+        return (
+            f"{what} marked in only {count(patients, 'patient')}, so some fold has none to learn "
+            f"from. It takes two or more, in different folds. Add such patients{other}."
+        )
+    if name is None:
+        return (
+            "Every training mask is empty, so there is nothing to learn. Give masks that are above "
+            "0 on what is to be outlined, for two or more patients."
+        )
+    found = {label for each in cohort.profiles if each.mask for label in each.mask.labels or ()}
+    return (
+        f"No training mask has the class {name!r}. The masks hold "
+        f"{join_words(sorted(found), 20) or 'nothing'}. Correct --mask-classes."
+    )
 
 
 def _strata(cohort: Cohort) -> Array:
@@ -216,15 +297,12 @@ def _strata(cohort: Cohort) -> Array:
 
 def _are_small(cohort: Cohort, rows: Array) -> bool:
     spans = [span for row in rows if (mask := cohort.profiles[row].mask) for span in mask.spans]
-    return bool(spans) and bool(np.quantile(spans, SMALL_SHARE) <= SMALL_MM)
+    return are_small(spans)
 
 
-def _recipe_for(cohort: Cohort, rows: Array) -> tuple[str, str]:
-    """Return the recipe and the polarity that suit the lesions of these rows."""
+def _are_microbleeds(cohort: Cohort, rows: Array) -> bool:
     dark = [each for row in rows if (mask := cohort.profiles[row].mask) for each in mask.dark]
-    if np.mean(dark) <= 0.5:
-        return "ms-lesions", "bright"
-    return "microbleeds" if _are_small(cohort, rows) else "ms-lesions", "dark"
+    return bool(np.mean(dark) > 0.5) and _are_small(cohort, rows)
 
 
 TASK = Segmentation

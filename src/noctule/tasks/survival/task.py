@@ -12,7 +12,8 @@ from noctule.foundation.checkpoint import State
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Chart, Metrics, Series
-from noctule.tasks.cases.evaluation import MAX_POINTS, CaseEvaluation
+from noctule.reporting.plots import MAX_POINTS
+from noctule.tasks.cases.evaluation import CaseEvaluation
 from noctule.tasks.cases.task import CaseTask
 from noctule.tasks.survival.statistics import (
     concordance,
