@@ -182,7 +182,11 @@ class LesionResults:
             sums = np.array([_band_sums(scan, low, high) for scan in self.scans])
             if sums[:, 0].any() or sums[:, 2].any():
                 title = f"{low} or more" if np.isinf(high) else f"{low} to {high}"
-                estimates = bootstrap(partial(_band_metrics, sums), self.groups, seed)
+                # Only patients who have such lesions count, so that a single one gives no interval.
+                having = np.isin(self.groups, self.groups[sums.any(1)])
+                estimates = bootstrap(
+                    partial(_band_metrics, sums[having]), self.groups[having], seed
+                )
                 bands[title] = {"lesions": int(sums[:, 0].sum()) // repeats, **estimates}
         return bands
 
