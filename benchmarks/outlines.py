@@ -52,7 +52,7 @@ def outlines(bench):
 
 def outline_stability(bench):
     """The model of ms-flair on its own scans: the time of one 1 mm head, and how far the count and
-    the volume move when a scan is turned by 3 degrees and gets noise of 2% of its tissue's level."""
+    the volume move when a scan is turned by 3 degrees and gets noise of 2% of its level."""
     model, random = noctule.load(_trained(bench, "ms-flair")[0]), np.random.default_rng(0)
     paths, changes = [row["path"] for row in bench.rows("ms-flair")], []
     for scan in map(noctule.read_scan, paths):

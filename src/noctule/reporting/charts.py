@@ -27,6 +27,7 @@ MARKS = {"line": "-", "dots": "o", "both": "o-", "guide": "--"}
 MAX_NAMED = 30
 LONGEST_NAME = 48
 WIDTH, HEIGHT, LEGEND_LINE = 3.75, 2.95, 0.165  # inches
+LONG_TICK = 10_000  # only a few labels of this length fit side by side
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, so that the browser finds a font for any alphabet
     "svg.hashsalt": "noctule",  # the same chart always gives the same file
@@ -71,6 +72,8 @@ def _figure(chart: Chart) -> matplotlib.figure.Figure:
     axes.set(xlim=chart.x_span, ylim=chart.y_span)
     if all(float(x).is_integer() for s in chart.series for x in s.x) and not chart.x_span:
         axes.locator_params("x", integer=True)
+    if max(map(abs, axes.get_xlim())) >= LONG_TICK:
+        axes.locator_params("x", nbins=3)
     if named:
         names = [_plain(chart.series[index].name) for index in named]
         lines = [axes.lines[index] for index in named]
