@@ -1,7 +1,7 @@
 """Models of every format open, and give the answers that they gave when they were made.
 
-Run this file as a script, with recipes' names, to store models of the current format. They learn
-from synthetic scans.
+Run this file as a script, with the names of recipes or tasks, to store models of the current
+format. They learn from synthetic scans.
 """
 
 import json
@@ -10,7 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from studies import TASKS, write_study
 from support import BRIEF, BRIEF_FINDERS, write_squares
 
 import noctule
@@ -18,12 +20,18 @@ from noctule.cohort.phantoms import write_lesions
 from noctule.runs.folder import FORMAT_VERSION, MODEL_FILE
 
 STORED = Path(__file__).parent / "stored"
+REGION = np.pad(np.ones((30, 30)), 17)
+INPUTS = {"path_column": ["path", "other"], "roi_column": "region", "clinical": ["marker", "part"]}
 
 
 def answer(model):
     loaded = noctule.load(model)
-    (row,) = loaded.predict(model.with_name("image.png" if loaded.classes else "volume.nii.gz"))
-    return {name: cell for name, cell in row.items() if name.startswith(("p_", "lesion_"))}
+    image, columns = model.with_name("image.png"), loaded.metadata["columns"]
+    case = model.with_name("volume.nii.gz") if loaded.recipe.family == "finder" else image
+    if "clinical" in columns:
+        case = {"path": image, "other": image, "region": REGION, "marker": 7, "part": "a"}
+    (row,) = loaded.predict(case)
+    return {name: row[name] for name in row if name.startswith(("p_", "lesion_", "risk", "high"))}
 
 
 @pytest.mark.parametrize("model", sorted(STORED.glob("*/*.safetensors")), ids=lambda f: f.stem)
@@ -69,6 +77,8 @@ def store(folder, work, names):
         "ms-sfla-kelm": BRIEF["ms-sfla-kelm"],
         "mfbcnnc": BRIEF["mfbcnnc"] | exact,
         **BRIEF_FINDERS,
+        "segment": exact | {"size": 56, "slices": 3, "steps": 200},
+        **dict.fromkeys(TASKS, exact | {"size": 28}),
         "vgg-elm-gba": BRIEF_FINDERS["vgg-elm-gba"] | exact,
     }
     recipes = {name: recipes[name] for name in names or recipes}
@@ -76,15 +86,21 @@ def store(folder, work, names):
     volumes = write_lesions(work / "volumes", 6, radii=(2, 4))
     write_squares(work / "new", 2, seed=1)
     write_lesions(work / "new", 2, radii=(2, 4), shape=(56, 52, 20), seed=1)
-    folder.mkdir(parents=True)
+    study = [row | {"region": REGION} for row in write_study(work / "study", patients=24)]
+    folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(work / "new/images/2.png", folder / "image.png")
     shutil.copy(work / "new/1.nii.gz", folder / "volume.nii.gz")
     for name, settings in recipes.items():
         data = volumes if name in BRIEF_FINDERS else images
-        noctule.train(data, work / name, recipe=name, set=settings, folds=2)
+        options = {"recipe": name}
+        if name in TASKS:
+            data, options = study, {"recipe": "probe", **INPUTS, **TASKS[name]}
+        noctule.train(data, work / name, set=settings, folds=2, **options)
         shutil.copy(work / name / MODEL_FILE, folder / f"{name}.safetensors")
     answers = {name: answer(folder / f"{name}.safetensors") for name in recipes}
-    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+    file = folder / "answers.json"
+    earlier = json.loads(file.read_bytes()) if file.exists() else {}
+    file.write_text(json.dumps(earlier | answers, indent=1) + "\n")
 
 
 if __name__ == "__main__":

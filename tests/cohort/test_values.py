@@ -90,6 +90,10 @@ def test_signs_and_stages_are_categories():
     assert clinical([*"0123456", "4a", "4B"]) == [*"0123456", "4a", "4b"]
 
 
+def test_a_few_plain_numbers_are_numbers_in_any_notation():
+    assert clinical(["1.25e+01", "3,5", ">90"]) == ["12.5", "3.5", "90.0"]
+
+
 def test_units_must_agree_within_a_column_and_with_training():
     with pytest.raises(InputError, match="another unit"):
         clinical([f"{n} {'mc'[n % 2]}m" for n in range(36)])

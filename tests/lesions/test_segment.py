@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.spatial.distance import pdist
 from support import (
     QUICK_SEGMENT,
     read_sheet,
@@ -21,6 +22,7 @@ from noctule.networks import unet
 from noctule.recipes.segmenter import inference, training
 from noctule.scans.masks.classes import parse_classes
 from noctule.scans.masks.files import read_mask
+from noctule.scans.scan import source_in_memory
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
 SHAPE, AFFINE = (40, 36, 14), np.diag([1.0, 1, 2.5, 1])
@@ -87,7 +89,9 @@ def test_it_outlines_each_class_in_the_users_own_values(run, rows):
     assert run.predictions[5]["volume_mm3_rim"] == pytest.approx(2.5 * (ours == 7).sum())
     lesion = read_sheet(run.folder / "lesions.csv")[-1]
     assert (lesion["id"], lesion["class"]) == ("1", "rim")
-    assert 17 < float(lesion["diameter_mm"]) < 28
+    last = nibabel.load(run.folder / run.predictions[-1]["predicted_mask"]).get_fdata()
+    longest = pdist(np.argwhere(last) * np.diag(AFFINE)[:3]).max()
+    assert float(lesion["diameter_mm"]) == pytest.approx(longest + 1, abs=0.01)
 
 
 def test_one_object_is_reported_without_talk_of_lesions(run):
@@ -123,6 +127,31 @@ def test_a_missing_sequence_is_handled_or_refused_by_name(run, rows, tmp_path):
     assert "'mr' is blank for 1 case" in repr(result)
     assert "its cell in 'ct' is blank" in first["error"]
     assert "hardly overlaps" in apart["error"]
+
+
+def test_an_offset_changes_nothing_and_a_mask_or_a_size_in_metres_is_refused(run, rows):
+    ct, mr = (noctule.read_scan(rows[4][name]) for name in ("ct", "mr"))
+    tissue, mask = mr.pixels[:40], noctule.read_scan(rows[4]["mask"]).pixels
+    changes = [{"mr": Scan(each, mr.affine)} for each in (tissue, 2 * tissue + 1000)]
+    changes.append({"ct": Scan(ct.pixels, AFFINE * [1e-3, 1e-3, 1e-3, 1]), "mr": ""})
+    changes.append({"ct": Scan(mask * (mask != 9), AFFINE)})
+    with pytest.warns(UserWarning, match="'mr' is blank"):
+        plain, offset, small, marks = noctule.load(run).predict([rows[4] | c for c in changes])
+    assert offset["voxels_core"] == pytest.approx(plain["voxels_core"], abs=2)
+    assert "voxel size" in small["error"]
+    assert "only 0, 7 and 300, so it is a mask" in marks["error"]
+
+
+def test_classes_are_the_values_as_they_are_stored(tmp_path):
+    labels, scan = np.zeros((20, 20), np.uint8), Scan(np.zeros((20, 20)))
+    labels[4:15, 4:15], labels[5:14, 5:14] = 1, 2
+    for number, values in enumerate(([1, 2, 3], [0, 128, 255], [9, 1, 2])):
+        stored, classes = np.uint8(values)[labels], {"wall": values[1:2], "lumen": values[2:]}
+        path = save(tmp_path / f"{number}.png", stored)
+        for given in (None, source_in_memory(stored, "mask").scan):
+            np.testing.assert_array_equal(read_mask(path, scan, given, classes).classes, labels)
+    with pytest.raises(InputError, match="holds colours"):
+        read_mask(save(path, 255 * np.eye(3, dtype=np.uint8)[labels]), scan, classes=classes)
 
 
 def test_evaluate_remembers_the_classes(run, tmp_path):
@@ -175,6 +204,8 @@ def test_training_resumes_within_a_network_and_needs_no_scan_in_memory(tmp_path,
             "class 'core'. The masks hold 300, 7 and 9",
         ),
         (slice(0, 3), {"mask_classes": "9=dot,7=rim"}, "'rim' is marked in only 1 patient"),
+        (slice(2, 6), {"mask_classes": "1=a,2=b"}, "No mask has any of the classes a and b"),
+        (slice(2, 6), {"mask_classes": "7:a 300:b"}, "as in 1=necrosis"),
         (slice(2, 6), {"mask_classes": "rim"}, "as in 1=necrosis"),
         (slice(2, 6), {"mask_classes": "7=rim,7=core"}, "value 7 twice"),
         (slice(2, 6), {"recipe": "ms-lesions"}, "Use the recipe 'segment'"),

@@ -1,7 +1,6 @@
 """Clinical columns: deciding whether each holds numbers or categories, and reading its cells."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,7 +62,7 @@ def _kind(heading: str, cells: Sequence[str]) -> str:
     categories, numbers = {*map(category_of, known)}, [*filter(is_number, known)]
     has_stages = any(map(STAGE.fullmatch, known)) and len(categories) <= MAX_STAGES
     is_mostly = len({*numbers}) > FEW_NUMBERS and 2 * len(numbers) > len(known) and not has_stages
-    is_bare = numbers == known and all(re.fullmatch(r"[\W\d]+", cell) for cell in known)
+    is_bare = numbers == known and not any(unit_of([cell]) for cell in {*known})
     kind = "number" if is_bare or is_mostly else "category"
     if is_identifier(heading) or (kind == "category" and len(categories) > MAX_CATEGORIES):
         raise InputError(

@@ -155,7 +155,8 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
         )
     if blank := [row for row, profile in enumerate(cohort.profiles) if profile.blank]:
         yield f"Found {count(len(blank), 'blank image')}, {_such_as(cohort, blank)}."
-    if len({len(each.shape) for each in cohort.profiles if not each.others}) > 1:
+    # Slices may add to the training of a finder for volumes.
+    if len({len(each.shape) for each in cohort.profiles if not (each.others or each.mask)}) > 1:
         yield "2D images and volumes are mixed. A classifier takes one kind or the other."
 
 

@@ -166,7 +166,7 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-7)
     gram = matrix @ matrix.T
-    total = identity = torch.eye(len(gram), device=gram.device)
+    total = identity = torch.eye(len(gram)).to(gram)
     for _ in range(5):
         factor = torch.addmm(a * identity + b * gram, gram, gram, alpha=c)
         total, gram = factor @ total, factor @ gram @ factor

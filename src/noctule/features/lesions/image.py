@@ -198,7 +198,7 @@ def inside_border(values: Array) -> tuple[slice, ...]:
 def floor_and_level(values: Array, *, strict: bool = True) -> tuple[float, float]:
     """Return the value that means no signal, and how far normal tissue lies above it.
 
-    If the scan has lost its zero, `strict` raises InputError. Otherwise its darkest values serve.
+    `strict` looks for the true zero, or raises InputError. Otherwise the darkest values serve.
     """
     sample = spread_sample(values)
     if (background := _background_if_padded(sample)) is not None:
@@ -211,11 +211,9 @@ def floor_and_level(values: Array, *, strict: bool = True) -> tuple[float, float
         return float(low), 1.0
     # In a crop without background, the darkest values are tissue too, and zero is the floor.
     has_background = np.median(edge) < low + DARK_EDGE * (high - low)
-    floor = low if has_background or low < NEAR_ZERO * high else 0.0
+    floor = low if has_background or low < NEAR_ZERO * high or not strict else 0.0
     level = np.median(sample[sample > low + TISSUE_START * (high - low)]) - floor
     if high - low < MIN_VARIATION * level:
-        if not strict:
-            return float(low), float(level + floor - low)
         raise InputError(
             f"its values all lie between {low:g} and {high:g}, and no background shows where "
             "zero is. Subtract the offset that it was stored with"

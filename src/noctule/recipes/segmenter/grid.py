@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool3d, grid_sample, interpolate
 
 from noctule.features.extraction import Features
+from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.recipes.segmenter.plan import Plan
 
 NEIGHBOURS = (-3, -1, 0, 1, 3)  # the slices that the network sees, in pixels from its own
 THIN_SLICE = 1.5  # in pixels; a volume with thinner slices can be cut in every plane
 MAX_VALUE = 8.0  # times the level of the tissue
-MAX_GRID_VOXELS = 200_000_000  # a scan with a wrong voxel size must not use up the memory
+MIN_GRID_SIDE, MAX_GRID_VOXELS = 4, 400_000_000  # beyond these, the voxel size must be wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,11 @@ class GridScan:
         extent = stored * features["spacing"].numpy() / plan.pixel
         shape = extent.round().clip(min=1).astype(int)
         shape[0] = min(shape[0], stored[0])  # thick slices stay as they are
-        if shape.prod(dtype=float) > MAX_GRID_VOXELS:
-            raise MemoryError
+        if shape.prod(dtype=float) > MAX_GRID_VOXELS or extent[1:].max() < MIN_GRID_SIDE:
+            raise InputError(
+                f"at the model's scale, a scan's content would be {shape[1]:,} x {shape[2]:,} "
+                "pixels. Check that its voxel size is right, and in mm"
+            )
         parts = []
         for index, (channels, (level, width)) in enumerate(
             zip(plan.channels, plan.ct_windows, strict=True)

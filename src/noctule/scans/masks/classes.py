@@ -13,14 +13,16 @@ MaskClasses = Mapping[str, Sequence[int]]
 """The values that mark each class, by its name. A predicted mask holds the first of them."""
 
 
-def parse_classes(given: str | Mapping[Any, Any] | None) -> MaskClasses:
+def parse_classes(given: str | Mapping[Any, Any] | Sequence[str] | None) -> MaskClasses:
     """Read text such as "1=core,2=oedema,3=core", or a mapping from values to names."""
     if not given:
         return {}
-    items = [f"{k}={given[k]}" for k in given] if isinstance(given, Mapping) else str(given)
+    if isinstance(given, Mapping):
+        given = [f"{value}={name}" for value, name in given.items()]
+    items = re.split("[,;]", given) if isinstance(given, str) else [*map(str, given)]
     classes: dict[str, list[int]] = {}
-    for item in filter(str.strip, re.split("[,;]", items) if isinstance(items, str) else items):
-        match = re.fullmatch(r"""\s*([0-9]+)\s*[=:]\s*["']?([^=]*?[^=\s"'])["']?\s*""", item)
+    for item in [*filter(str.strip, items)] or [""]:
+        match = re.fullmatch(r"""\s*([0-9]+)\s*[=:]\s*["']?([^=:]*?[^=:\s"'])["']?\s*""", item)
         if not match or not 0 < int(match[1][:9]) <= MAX_VALUE:
             raise InputError(
                 f"--mask-classes has {item.strip()!r}. Give each value from 1 to {MAX_VALUE:,} "

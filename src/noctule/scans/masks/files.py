@@ -60,21 +60,16 @@ def read_mask(
 
     def read(name: str) -> Scan:
         if given is not None:
-            return _as_mask(given, image)
+            return _as_mask(given, image, as_stored=bool(names))
         return _read_mask_file(path, image, Request(mask=True, segment=name, classes=names))
 
     with as_unreadable(path):
         mask = read(names[0] if names else "")
-        inside, labels = find_marked(mask.pixels)
         if not classes:
+            inside, labels = find_marked(mask.pixels)
             numbered = _on_grid(inside, mask, image).astype(np.uint8)
-        elif labels is None:
-            raise InputError(
-                "its values were blurred or compressed, so its classes cannot be told apart. Save "
-                "it as PNG or NIfTI, and resample it by nearest neighbour"
-            )
         else:
-            numbered = np.zeros(image.pixels.shape, np.uint8)
+            labels, numbered = _stored_values(mask, classes), np.zeros(image.pixels.shape, np.uint8)
             for number, (name, values) in enumerate(classes.items(), 1):
                 own = read(name) if number > 1 and (mask.segments or not labels) else mask
                 marked = own.pixels > 0 if own.segments else np.isin(own.pixels.round(), values)
@@ -82,6 +77,18 @@ def read_mask(
         if (border_of(numbered) > 0).mean() > MAX_BORDER_FRACTION:
             raise InputError("most of the mask's border is marked. Save its background as 0")
     return Mask(numbered, mask.segments or labels, doubt_about_sides(mask))
+
+
+def _stored_values(mask: Scan, classes: MaskClasses) -> tuple[str, ...]:
+    """Return a mask's values above 0, or raise InputError if it was blurred."""
+    stored = np.unique(mask.pixels[mask.pixels > 0])
+    are_named = np.isin(stored, [value for own in classes.values() for value in own]).all()
+    if not are_named and find_marked(mask.pixels)[1] is None:
+        raise InputError(
+            "its values were blurred or compressed, so its classes cannot be told apart. Save it "
+            "as PNG or NIfTI, and resample it by nearest neighbour"
+        )
+    return tuple(f"{value:.0f}" for value in np.unique(stored.round()) if value)
 
 
 def _on_grid(inside: Array, mask: Scan, image: Scan) -> Array:
@@ -111,9 +118,10 @@ def _align_with_uneven_series(inside: Array, mask: Scan, image: Scan, acquired: 
     return slabs[:, :, nearest_acquired(acquired)]
 
 
-def _as_mask(given: Scan, image: Scan) -> Scan:
+def _as_mask(given: Scan, image: Scan, *, as_stored: bool) -> Scan:
     """Take the lowest value for the background. A bare array has its image's order of axes."""
-    values = given.pixels - given.pixels.min() if np.ptp(given.pixels) else given.pixels
+    values = given.pixels
+    values = values if as_stored or not np.ptp(values) else values - values.min()
     rows_first = image.rows_first if given.tags["format"] == "array" else given.rows_first
     return replace(given, pixels=values, rows_first=rows_first)
 
@@ -133,7 +141,7 @@ def _read_mask_file(path: Path, image: Scan, request: Request) -> Scan:
             return mask
     if found == "NRRD":
         return decode(Source(file), request)
-    return decode(locate_source(Source(path)), Request(mask=True))
+    return decode(locate_source(Source(path)), Request(mask=True, classes=request.classes))
 
 
 def encode_mask(mask: Array, image: Scan) -> tuple[str, bytes]:

@@ -29,15 +29,17 @@ def read_picture(path: Path, request: Request) -> Scan:
         else:
             values = np.asarray(image.convert("RGBA"))
             if request.mask and image.mode == "P":
-                values = palette_labels(np.asarray(image), values)
+                values = palette_labels(np.asarray(image), values, request)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         return picture_to_scan(np.atleast_3d(values), orientation, str(image.format), request)
 
 
-def palette_labels(indices: Array, colours: Array) -> Array:
+def palette_labels(indices: Array, colours: Array, request: Request) -> Array:
     """Return a palette mask's indices as one channel, with the background set to 0."""
     if np.ptp(colours[..., :3], axis=-1).max() == 0 and len(np.unique(colours)) > MAX_GREY_LABELS:
         return colours
+    if request.classes:  # they name the indices as they are stored
+        return indices[..., None]
     # Tools that shrink files reorder the palette, so the background need not be index 0.
     background = int(np.bincount(border_of(indices).ravel()).argmax())
     if background and (colours[indices == 0][:1, :3] == 0).all(axis=1).any():
@@ -70,7 +72,9 @@ def picture_to_scan(
                 values = alpha
     if values.shape[-1] > 4:
         raise InputError(f"it has {values.shape[-1]} channels. Save it as grey or RGB")
-    if request.mask:
+    if request.classes and np.ptp(values, axis=-1).any():
+        raise InputError("it holds colours, not values. Save it as grey levels, or with a palette")
+    if request.mask and not request.classes:
         values = _subtract_background(values.astype(np.float32))
     rgb = values.shape[-1] == 3
     values = np.ascontiguousarray(values if rgb else values[..., 0])

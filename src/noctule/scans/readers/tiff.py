@@ -64,7 +64,7 @@ def _as_channels(values: Array, page: Any, request: Request) -> Array:
     values, alpha = values[..., :count], values[..., alpha_indices]
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colours = page.colormap.T[values[..., 0]]
-        values = palette_labels(values[..., 0], colours) if request.mask else colours
+        values = palette_labels(values[..., 0], colours, request) if request.mask else colours
     elif page.photometric == PHOTOMETRIC.MINISWHITE and not request.mask:
         values = (2**page.bitspersample - 1 if values.dtype.kind != "f" else 1) - values
     elif page.photometric == PHOTOMETRIC.SEPARATED:

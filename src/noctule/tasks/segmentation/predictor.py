@@ -14,10 +14,11 @@ from noctule.cohort.case import Case
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import UprightImage
 from noctule.foundation.checkpoint import State, unnest
-from noctule.foundation.errors import InputError, count, short_message
+from noctule.foundation.errors import InputError, count, join_words, short_message
 from noctule.foundation.types import Row
 from noctule.options import OutputOptions
 from noctule.recipes.finders.detections import Detections
+from noctule.scans.masks.classes import MaskClasses
 from noctule.scans.masks.files import encode_mask
 from noctule.scans.masks.lesions import number_lesions, pack_labels, split_by
 from noctule.scans.reading import UnreadableError
@@ -35,6 +36,7 @@ PLACE_COLUMNS = ["i", "j", "k", "x_mm", "y_mm", "z_mm"]
 MEASURE_COLUMNS = ["volume_mm3", "score", "detected", "voxels", "area_mm2"]
 LESION_COLUMNS = [*PLACE_COLUMNS, *MEASURE_COLUMNS, "id", "diameter_mm", "diameter_pixels"]
 CLASS_SIZES = ("volume_mm3", "voxels")
+MAX_MASK_SHARE = 0.75  # of the voxels; even a large organ leaves some background
 MAX_WINDOWS = 100_000
 
 
@@ -80,7 +82,7 @@ class LesionPredictor(Predictor):
         except UnreadableError as error:
             return [error.seen_from(case.source.path)]
         except MemoryError:
-            reason = "there is not enough free memory to search it. Check its voxel size"
+            reason = "there is not enough free memory to search it"
             return [UnreadableError(case.source.path, reason)]
 
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
@@ -101,9 +103,12 @@ class LesionPredictor(Predictor):
         scan, image = task.open(case)
         if features is None:
             task.require_dimensions(case, scan.pixels.ndim)
-            _require_no_mask(case, scan)
+            _require_no_mask(case, scan, task.classes)
             features = task.recipe.extract(image, task.runtime, self._region(scan, image))
-        detections = task.recipe.detect(self.state, features, image, task.runtime)
+        try:
+            detections = task.recipe.detect(self.state, features, image, task.runtime)
+        except InputError as error:
+            raise UnreadableError(case.source.path, str(error)) from None
         labels = image.turn.undo(detections.labels)
         values = [0, *(own[0] for own in task.classes.values())]
         mask = (
@@ -210,13 +215,14 @@ def _cell(value: float) -> float | str:
     return "" if math.isnan(value) else value
 
 
-def _require_no_mask(case: Case, scan: Scan) -> None:
+def _require_no_mask(case: Case, scan: Scan, classes: MaskClasses) -> None:
     """Refuse a mask that was given as a scan. Otherwise it would seem to be free of lesions."""
-    if not 0 < np.count_nonzero(scan.pixels) < scan.pixels.size / 10:
+    if not 0 < np.count_nonzero(scan.pixels) < scan.pixels.size * MAX_MASK_SHARE:
         return
     marked = scan.pixels[scan.pixels != 0]
-    if marked[0] in (1, 255) and (marked == marked[0]).all():
-        reason = f"it holds only 0 and {marked[0]:g}, so it is a mask. Give its scan instead"
+    if np.isin(marked, [1, 255, *(value for own in classes.values() for value in own)]).all():
+        values = join_words([f"{value:g}" for value in (0, *np.unique(marked))])
+        reason = f"it holds only {values}, so it is a mask. Give its scan instead"
         raise UnreadableError(case.source.path, reason)
 
 

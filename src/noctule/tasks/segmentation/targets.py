@@ -34,6 +34,13 @@ class Masks(TargetKind):
                 f"The model's classes are {join_words([*known])}. Give --mask-classes those names "
                 "in that order, or leave it out."
             )
+        masks = [profile.mask for profile in cohort.profiles if profile.mask]
+        found = sorted({label for mask in masks for label in mask.labels or ()})
+        if given and found and not any(mask.classes for mask in masks):
+            raise InputError(
+                f"No mask has any of the classes {join_words([*given])}. The masks hold "
+                f"{join_words(found, 20)}. Give their values with --mask-classes."
+            )
         return cohort
 
 

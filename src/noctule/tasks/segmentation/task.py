@@ -178,6 +178,13 @@ class Segmentation(Task):
             if not all(has[fold.train].any() for fold in plan):
                 patients = len(np.unique(cohort.groups[plan[0].train][has[plan[0].train]]))
                 raise InputError(_too_rare(name, patients, cohort))
+        for index, heading in enumerate(self.headings):
+            has = np.array([input_name(index) in case.inputs for case in cohort.cases])
+            if not all(has[fold.train].any() for fold in plan):
+                raise InputError(
+                    f"Too few patients have a scan in {heading!r}, so some fold has none to learn "
+                    "from. Add such patients, or leave the column out."
+                )
         return plan
 
     def prepare(
