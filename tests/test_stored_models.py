@@ -31,7 +31,7 @@ def answer(model):
     if "clinical" in columns:
         case = {"path": image, "other": image, "region": REGION, "marker": 7, "part": "a"}
     (row,) = loaded.predict(case)
-    return {name: row[name] for name in row if name.startswith(("p_", "lesion_", "risk", "high"))}
+    return {n: row[n] for n in row if n.startswith(("p_", "lesion_")) or n in ("risk", "high")}
 
 
 @pytest.mark.parametrize("model", sorted(STORED.glob("*/*.safetensors")), ids=lambda f: f.stem)
