@@ -30,13 +30,12 @@ class MaskSummary:
     """A summary of a mask. `labels` and `sides` are copied from `Mask`.
 
     Attributes:
-        spans, sizes, dark: each lesion's widest span in mm, its voxels, and whether it is dark.
+        spans, dark: each lesion's widest span in mm, and whether it is dark.
         classes: the numbers of the classes that occur.
     """
 
     digest: str
     spans: tuple[float, ...]
-    sizes: tuple[int, ...]
     dark: tuple[bool, ...]
     classes: tuple[int, ...]
     labels: tuple[str, ...] | None
@@ -132,7 +131,7 @@ def _profile(scan: Scan, mask: Mask | None) -> Profile:
 def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
     pixels, spacing = scan.pixels, scan.spacing
     marked = mask.inside
-    numbers, spans, sizes, dark = number_lesions(marked)[0], [], [], []
+    numbers, spans, dark = number_lesions(marked)[0], [], []
     for number, box in enumerate(find_objects(numbers), 1):
         extent = np.multiply([side.stop - side.start for side in box], spacing or 1)
         spans.append(float(np.max(extent)))
@@ -140,12 +139,10 @@ def _summarise_mask(mask: Mask, scan: Scan) -> MaskSummary:
         values, near = pixels[around], numbers[around]
         inside, outside = values[near == number], values[near == 0]
         dark.append(bool(outside.size and inside.mean() < outside.mean()))
-        sizes.append(inside.size)
     classes = mask.classes[marked]
     return MaskSummary(
         _digest(marked) + xxh3_128(classes.data).hexdigest(),
         tuple(spans),
-        tuple(sizes),
         tuple(dark),
         tuple(np.flatnonzero(np.bincount(classes)).tolist()),
         mask.labels,

@@ -102,7 +102,8 @@ def label_scale(cohort: Cohort) -> Literal["none", "names", "codes", "unclear", 
         return "measurements"
     known = [spelling_key(label) for label in labels if not is_unknown(label)]
     # In "1 glioma" and "2 meningioma", the words are names and not one unit.
-    numbers = [key for key in numbers if unit_of([key]) in ("", unit_of(numbers))]
+    units = ("", unit_of(numbers))
+    numbers = [key for key in numbers if unit_of([key]) in units]
     if not heading or len(numbers) <= 2 or 2 * len(numbers) <= len(known):
         return "names"
     is_coded = len(known) <= MAX_CODES and all(key.lstrip("-").isdigit() for key in known)

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool3d, grid_sample, interpolate
 
 from noctule.features.extraction import Features
+from noctule.features.sequences import MAX_VALUE
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
 from noctule.recipes.segmenter.plan import Plan
 
 NEIGHBOURS = (-3, -1, 0, 1, 3)  # the slices that the network sees, in pixels from its own
 THIN_SLICE = 1.5  # in pixels; a volume with thinner slices can be cut in every plane
-MAX_VALUE = 8.0  # times the level of the tissue
 MIN_GRID_SIDE, MAX_GRID_VOXELS = 4, 400_000_000  # beyond these, the voxel size must be wrong
 
 

@@ -212,11 +212,8 @@ class Segmentation(Task):
         return Checkpoint(nest(recipe=fitted.state), notes)
 
     def score(self, prediction: Prediction, targets: Features, state: State) -> Prediction:
-        shape, spacing, arrays = (
-            targets["shape"].tolist(),
-            targets["spacing"].numpy(),
-            {**prediction.arrays},
-        )
+        shape, spacing = targets["shape"].tolist(), targets["spacing"].numpy()
+        arrays = {**prediction.arrays}
         ours, truth = (
             unpack_labels(each, shape) for each in (arrays["labels"], targets["truth"].numpy())
         )
