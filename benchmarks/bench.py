@@ -82,16 +82,13 @@ class Bench:
             writer.writerows(rows)
         return self.scratch / f"{name}.csv"
 
-    def two_folds(self, data, recipe, settings=(), **options):
-        """The evaluation and the seconds of training of only the first two of five folds."""
+    def two_folds(self, data, recipe, **options):
+        """A planned run, and the evaluation of only the first two of its five folds."""
         options = TrainOptions(data=data, out=self.scratch, **options)
-        cohort = load_cohort(data, options)
-        planned = PlannedRun.of(load_recipe(recipe, settings), cohort, options, None)
-        task, work = planned.runner.task, self.work / "two-folds"
-        work.mkdir(parents=True, exist_ok=True)
+        planned = PlannedRun.of(load_recipe(recipe), load_cohort(data, options), options, None)
+        task, work = planned.runner.task, Path(tempfile.mkdtemp(dir=self.scratch))
         result = planned.runner.cross_validate(planned.cohort, planned.plan[1:3], work)
-        held_out = [*result.test, *result.out_of_fold]
-        return task.evaluation_type(task, held_out), result.seconds["training"]
+        return planned, task.evaluation_type(task, [*result.test, *result.out_of_fold])
 
     def compare(self, name, data, recipes, **options):
         """Run a comparison and print its table."""

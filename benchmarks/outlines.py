@@ -1,7 +1,11 @@
 """The recipe `segment`."""
 
 import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 from scipy import ndimage
@@ -9,17 +13,22 @@ from scipy import ndimage
 import noctule
 from benchmarks.bench import score, table
 from benchmarks.problems import least_seconds
+from noctule.options import as_tuple
 from noctule.reporting.blocks import with_interval
+from noctule.scans.masks.lesions import number_lesions
+from noctule.tasks.segmentation.metrics import ScanScore
+from noctule.tasks.segmentation.scoring import compare_class
 
 STUDIES = {
-    "ms-flair": [],
-    "breast-ultrasound": ["--task=segmentation"],
-    "glioma": [
-        *("--path-column=flair", "--path-column=t1gd"),
-        "--mask-classes=1=necrosis,2=oedema,3=non-enhancing,4=enhancing",
-    ],
-    "ms-flair-t1": ["--path-column=flair", "--path-column=t1"],
+    "ms-flair": {},
+    "glioma": {
+        "path_column": ["flair", "t1gd"],
+        "mask_classes": "1=necrosis,2=oedema,3=non-enhancing,4=enhancing",
+    },
+    "breast-ultrasound": {"task": "segmentation"},
+    "ms-flair-t1": {"path_column": ["flair", "t1"]},
 }
+PEER_TIME = 10
 DEGREES, NOISE = 3, 0.02
 
 
@@ -27,7 +36,9 @@ def _trained(bench, name):
     """The folder of a whole cold `noctule train`, its seconds and its peak gigabytes."""
     out, costs = bench.work / f"outlines-{name}", bench.work / f"outlines-{name}.json"
     if not costs.exists():
-        arguments = ["train", bench.data / name, *STUDIES[name], "--out", out, "--overwrite"]
+        options = STUDIES[name].items()
+        flags = [f"--{key.replace('_', '-')}={v}" for key, own in options for v in as_tuple(own)]
+        arguments = ["train", bench.data / name, *flags, "--out", out, "--overwrite"]
         costs.write_text(json.dumps(bench.command(*arguments, cold=True)))
     return out, *json.loads(costs.read_text())
 
@@ -48,6 +59,51 @@ def outlines(bench):
 
     table(["Data", "Mean Dice", "Lesion F1", "Seconds", "Peak GB"], map(row, STUDIES))
     table(["Class", "Mean Dice"], classes)
+
+
+def outline_peer(bench):
+    """Two folds against MONAI's U-Net, whose training gets ten times the processor time that we
+    take for everything, with an empty cache. It gets the scans as we read and align them."""
+
+    def row(name):
+        started = time.process_time()
+        with patch.dict(os.environ, bench.empty_cache()):
+            planned, ours = bench.two_folds(bench.data / name, "segment", **STUDIES[name])
+        seconds, summary = (time.process_time() - started) / 2, ours.summary(0)
+        scores, steps = _peer_scores(bench, planned, PEER_TIME * seconds, summary["one_object"])
+        found, false, lesions = np.sum([[s.found, s.false, s.lesions] for s in scores], axis=0)
+        dice = [summary["dice"]["value"], float(np.mean([s.dice for s in scores if s.lesions]))]
+        f1 = [summary["f1"]["value"], float(2 * found / (found + false + lesions))]
+        return [name, *dice, *(["", ""] if summary["one_object"] else f1), seconds, steps]
+
+    header = ["Data", "Our Dice", "MONAI's", "Our lesion F1", "MONAI's"]
+    table([*header, "Our seconds a fold", "MONAI's steps"], map(row, [*STUDIES][:3]))
+
+
+def _peer_scores(bench, planned, seconds, one_object):
+    task, folds, files = planned.runner.task, planned.plan[1:3], []
+    for number, case in enumerate(planned.cohort.cases):
+        image, labels = task.open_marked(case)
+        images = [each[:1] for name, each in image.features().items() if name.startswith("image")]
+        files.append(bench.scratch / f"{number}.npz")
+        np.savez(
+            files[-1], images=np.concatenate(images), labels=labels[image.box], steps=image.spacing
+        )
+
+    def train(fold):
+        rows = ([str(files[row]) for row in each] for each in (fold.train, fold.held_out))
+        return bench.peer("monai_unet", *rows, len(task.classes) or 1, seconds)
+
+    def score_of(file):
+        case, mask = np.load(file), np.load(file.with_suffix(".mask.npy")) > 0
+        if one_object and mask.any():  # nnU-Net would also keep only the largest part
+            numbers = number_lesions(mask)[0]
+            mask = numbers == np.bincount(numbers[mask]).argmax()
+        return ScanScore.of(compare_class(mask, case["labels"] > 0, case["steps"]))
+
+    with ThreadPoolExecutor(2) as pool:
+        steps = min(pool.map(train, folds))
+    return [score_of(files[row]) for fold in folds for row in fold.held_out], steps
 
 
 def outline_stability(bench):
@@ -71,4 +127,4 @@ def outline_stability(bench):
     table(["Seconds for the largest head"], [[least_seconds(lambda: model.predict(largest), 3)]])
 
 
-BENCHMARKS = [outlines, outline_stability]
+BENCHMARKS = [outlines, outline_peer, outline_stability]

@@ -143,6 +143,12 @@ def radiomics(sheet, truth, folds):
     ]
 
 
+def monai_unet(*arguments):
+    from benchmarks.monai_unet import fit_and_predict
+
+    return fit_and_predict(*arguments)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     function, *arguments = json.loads(sys.argv[1])

@@ -100,7 +100,7 @@ def graded_fine_tuning(bench):
     """knee-grade: quadratic kappa of the default and of 15 epochs of `finetune`, on the first two
     of the five folds of seed 0."""
     data, key, form = bench.data / "knee-grade", "quadratic_kappa", "{:.3f}"
-    ours, theirs = (bench.two_folds(data, name, **KNEE)[0] for name in ("default", "finetune"))
+    ours, theirs = (bench.two_folds(data, name, **KNEE)[1] for name in ("default", "finetune"))
     estimates = [each.estimates(0)[key] for each in (ours, theirs)]
     estimates.append(ours.difference(theirs, key, None, 1, 0))
     table(["`default`", "`finetune`", "Difference"], [[with_interval(e, form) for e in estimates]])

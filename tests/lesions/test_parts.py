@@ -10,7 +10,7 @@ from support import texture
 from noctule import Scan
 from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.lesions.image import NormalisedImage
-from noctule.features.lesions.spots import find_spots, ring_features
+from noctule.features.lesions.spots import describe_spots, find_spots
 from noctule.foundation.hardware import choose_hardware
 from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime, Weights
@@ -110,7 +110,7 @@ def test_a_spot_is_found_and_outlined_also_at_the_edge(place):
     values[spot, place[2]] = 30
     image = image_of(values)
     points = find_spots(image, 200, -1)
-    assert ring_features(image, points, -1).isfinite().all()
+    assert all(each.isfinite().all() for each in describe_spots(image, points, -1))
     detections = detect_spots(
         image, points.numpy(), 1 - image.values[tuple(points.T)].numpy(), 0.5, -1
     )

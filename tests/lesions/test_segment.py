@@ -18,7 +18,7 @@ from support import (
 
 import noctule
 from noctule import InputError, Scan
-from noctule.networks import unet
+from noctule.networks import muon, unet
 from noctule.recipes.segmenter import inference, training
 from noctule.scans.masks.classes import parse_classes
 from noctule.scans.masks.files import read_mask
@@ -165,7 +165,9 @@ def test_evaluate_remembers_the_classes(run, tmp_path):
 
 def test_colour_pictures_of_any_size_are_outlined(tmp_path):
     rows = [*pictures(tmp_path)]
-    run = noctule.train(rows, tmp_path / "run", folds=2, set=QUICK_SEGMENT | {"steps": 40})
+    run = noctule.train(
+        rows, tmp_path / "run", folds=2, set=QUICK_SEGMENT | {"steps": 40, "outline": 0}
+    )
     assert run.metrics["cross_validation"]["dice"]["value"] > 0.9
     assert Image.open(run.folder / run.predictions[3]["predicted_mask"]).size == (110, 110)
     lesion = read_sheet(run.folder / "lesions.csv")[0]
@@ -241,10 +243,8 @@ def test_the_optimiser_orthogonalises_as_the_plain_iteration_does():
     matrix = torch.randn(8, 30, generator=torch.Generator().manual_seed(0))
     (left, values, right), (a, b, c) = (
         torch.linalg.svd(matrix / matrix.norm(), False),
-        unet.NEWTON_SCHULZ,
+        muon.NEWTON_SCHULZ,
     )
     for _ in range(5):
         values = a * values + b * values**3 + c * values**5
-    torch.testing.assert_close(
-        unet._orthogonalise(matrix), left * values @ right, atol=1e-3, rtol=0
-    )
+    torch.testing.assert_close(muon.orthogonalise(matrix), left * values @ right, atol=1e-3, rtol=0)

@@ -64,10 +64,6 @@ class Sequences(UprightImage):
         """The first sequence as (slices, rows, columns, channels)."""
         return self._normalised(0)
 
-    @property
-    def is_blank(self) -> bool:
-        return bool(self.first.min() == self.first.max())
-
     @cached_property
     def box(self) -> tuple[slice, ...]:
         """The box outside which the first sequence has only its lowest value."""
@@ -100,6 +96,7 @@ class Sequences(UprightImage):
             "spacing": torch.from_numpy(self.spacing / unit),
             "channels": torch.tensor(channels),
             "is_ct": torch.tensor(self.is_ct),
+            "is_blank": torch.tensor(self.first.min() == self.first.max()),
         }
 
     def _normalised(self, index: int) -> Array:

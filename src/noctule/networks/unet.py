@@ -15,15 +15,13 @@ from torch.nn.functional import interpolate, pixel_shuffle
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.workers import stop_if_abandoned
+from noctule.networks.muon import Muon
 
 WIDTHS = (32, 48, 64)  # at a half, a quarter and an eighth of the resolution
 WHOLE_WIDTHS = (32, 64, 96)  # for whole images, where the context does most of the work
 STRIDE = 8  # the sides of an input must be multiples of this
 BACKGROUND_LOGIT = 3.0  # at the start, since most pixels are background
 CONTEXT_DROPOUT = 0.3  # of the context's channels, which would otherwise identify a patient
-ADAM_RATE_SHARE = 0.5  # of the learning rate, for the weights that Muon does not train
-MOMENTUM, SECOND_MOMENTUM, WEIGHT_DECAY = 0.9, 0.99, 0.01
-NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Jordan et al. 2024
 
 
 class Patches(NamedTuple):
@@ -98,7 +96,7 @@ def train_steps(
     """
     network.restored(unnest(state, "network"), hardware).train()
     random, errors = torch.Generator().manual_seed(seed), []
-    optimizer = _Optimizer(network, unnest(state, "moments", hardware.device))
+    optimizer = Muon(network, unnest(state, "moments", hardware.device))
     for step, rate, patches in batches:
         stop_if_abandoned()
         kept = torch.rand(*patches.context.shape[:2], 1, 1, generator=random) > CONTEXT_DROPOUT
@@ -132,45 +130,6 @@ def outline_loss(logits: Tensor, shares: Tensor, *, each_alone: bool) -> Tensor:
         chances.sum(1, keepdim=True), marked, (2, 3) if each_alone else (0, 2, 3)
     )
     return loss + dice_loss(chances, shares, (0, 2, 3)) if shares.shape[1] > 1 else loss
-
-
-class _Optimizer:
-    """Muon for the inner convolutions and Adam for the rest, with all their state in `moments`.
-
-    torch's own Muon takes only matrices, and would compute in bfloat16 on any hardware.
-    """
-
-    def __init__(self, network: UNet, moments: State) -> None:
-        self.weights = dict(network.named_parameters())
-        names = (f"{name}.{order}" for name in self.weights for order in (1, 2))
-        zeros = {name: torch.zeros_like(self.weights[name[:-2]]) for name in names}
-        self.moments = {name: zero + moments.get(name, 0) for name, zero in zeros.items()}
-
-    @torch.no_grad()
-    def step(self, step: int, rate: float) -> None:
-        for name, weight in self.weights.items():
-            assert weight.grad is not None
-            first = self.moments[f"{name}.1"].lerp_(weight.grad, 1 - MOMENTUM)
-            if weight.ndim == 4 and not name.startswith(("head", "context")):
-                ahead = weight.grad.lerp(first, MOMENTUM).permute(0, 2, 3, 1)
-                update = _orthogonalise(ahead.flatten(1)).view(ahead.shape).permute(0, 3, 1, 2)
-            else:
-                second = self.moments[f"{name}.2"].lerp_(weight.grad**2, 1 - SECOND_MOMENTUM)
-                deviation = (second / (1 - SECOND_MOMENTUM ** (step + 1))).sqrt() + 1e-8
-                update = first / deviation * (ADAM_RATE_SHARE / (1 - MOMENTUM ** (step + 1)))
-            weight.mul_(1 - rate * WEIGHT_DECAY).sub_(update, alpha=rate)
-
-
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring a matrix's singular values near 1, by iterating on its small Gram matrix."""
-    a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-7)
-    gram = matrix @ matrix.T
-    total = identity = torch.eye(len(gram)).to(gram)
-    for _ in range(5):
-        factor = torch.addmm(a * identity + b * gram, gram, gram, alpha=c)
-        total, gram = factor @ total, factor @ gram @ factor
-    return total @ matrix
 
 
 def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

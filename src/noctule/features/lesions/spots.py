@@ -56,10 +56,15 @@ def suppress_neighbours(places: Array, distance: float) -> Array:
     return kept
 
 
-def ring_features(image: NormalisedImage, points: Tensor, sign: float) -> Tensor:
-    """Return features from rings of up to 6 mm in three slices, invariant to flips and rotation."""
+def describe_spots(image: NormalisedImage, points: Tensor, sign: float) -> tuple[Tensor, Tensor]:
+    """Sample rings of up to 6 mm around each spot, in its own slice and the two beside it.
+
+    This returns features that flips and rotation leave unchanged, and the rings themselves as
+    contrasts (n, slices, radii, angles). The first radius is 0.
+    """
     if not len(points):
-        return ring_features(image, torch.zeros(1, 3), sign)[:0]
+        features, rings = describe_spots(image, torch.zeros(1, 3), sign)
+        return features[:0], rings[:0]
     steps = (0, -image.slices_in(NEIGHBOUR_MM), image.slices_in(NEIGHBOUR_MM))
     samples = torch.stack([image.sample(image.values, points, RING_OFFSETS, n) for n in steps], 1)
     depth = at(image.depth, points)
@@ -91,10 +96,12 @@ def ring_features(image: NormalisedImage, points: Tensor, sign: float) -> Tensor
         neighbours.amax(1),
         neighbours.amin(1),
     ]
+    rings = torch.cat([centre[:, :, None, None].expand(-1, -1, 1, ANGLES), rings], dim=2)
     # A single slice was sampled as its own neighbours, which would make a spot look like a vessel.
     if len(image.values) == 1:
         columns[-2:] = [torch.zeros_like(each) for each in columns[-2:]]
-    return torch.cat(columns, dim=1).asinh()
+        rings[:, 1:] = 0
+    return torch.cat(columns, dim=1).asinh(), rings.half()
 
 
 def _local_maxima(values: Tensor) -> Tensor:

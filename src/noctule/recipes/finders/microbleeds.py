@@ -1,36 +1,39 @@
 """Our finder of small round lesions."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import pad
 
 from noctule.elm.hard_negatives import HardNegativeSettings, margins
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
-from noctule.features.lesions.spots import find_spots, ring_features, suppress_neighbours
-from noctule.foundation.checkpoint import Checkpoint, State
-from noctule.foundation.types import Array
+from noctule.features.lesions.implants import implant_spots
+from noctule.features.lesions.spots import describe_spots, find_spots
+from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
+from noctule.foundation.workers import child_seed
+from noctule.networks.rings import fit_ring_network, ring_logits
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
-from noctule.recipes.finders.candidates import CandidateRecipe, fit_hard_negatives, spot_threshold
+from noctule.recipes.finders.candidates import (
+    INNER_FOLDS,
+    CandidateRecipe,
+    fit_hard_negatives,
+    inner_splits,
+    joined_examples,
+    spot_threshold,
+)
 from noctule.recipes.finders.detections import Detections, detect_spots
 from noctule.validation.matching import Reference
 
 ON_LESION_MM = 1.2  # a candidate this close is on the lesion, allowing for about one voxel
 UNSURE_MM = 5.0  # a candidate this close to a lesion is not a clear negative, so it is ignored
-
-# Synthetic lesions.
-APART_MM = 9.0  # so that one does not disturb the rings around another
-REACH_MM = 6.0  # beyond this, a spot has faded to nothing
-MIN_DEPTH_MM = 3  # the brain's surface is too uneven to hold one
-TISSUE_LEVELS = (0.6, 1.15)  # fluid and bright artefacts lie outside this range
-RADII_MM = (0.75, 2.2)  # small microbleeds, which are the hard ones
-CONTRASTS = (0.2, 0.55)  # of the smallest spot, as a share of the tissue's brightness
-CONTRAST_PER_MM = 0.2  # larger spots are darker, since less healthy tissue shares their voxels
-MAX_CONTRAST = 0.9
-OVALNESS = 0.12  # the standard deviation of the log of the stretch
-MAX_RINGING = 0.12  # the bright rim that MR reconstruction leaves at a sharp edge
+IMPLANTS_AT_ONCE = 250  # more would crowd a brain, so they go into further copies of it
+NETWORK_WEIGHT = 0.25  # of the networks' logit, which is added to the ELM's margin
+HARD_SHARE = 0.02  # the networks see negatives beyond this share of the ELM's ranks ever less often
 
 
 class Microbleeds(CandidateRecipe):
@@ -38,22 +41,25 @@ class Microbleeds(CandidateRecipe):
     lesion_weight: float = Field(gt=0)
     implants: int = Field(ge=0)
     implant_weight: float = Field(ge=0)
+    network_steps: int = Field(default=0, ge=0)  # models of format 1 have no networks
     elm: HardNegativeSettings
 
     def summary(self) -> str:
         implants = ", with synthetic lesions added to training" if self.implants else ""
+        networks = " Small networks on the rings added their score." if self.network_steps else ""
         return (
             f"Up to {self.candidates:,} {self.polarity} spots in each scan were described by ring "
             "profiles in three slices, and scored by an extreme learning machine of "
-            f"{self.elm.hidden_nodes} nodes refitted on hard negatives{implants}. The "
-            "threshold maximised F1 in inner folds of patients."
+            f"{self.elm.hidden_nodes} nodes refitted on hard negatives{implants}.{networks} "
+            "The threshold maximised F1 in inner folds of patients."
         )
 
     def extract(
         self, image: NormalisedImage, runtime: Runtime, region: Tensor | None = None
     ) -> Features:
         points = find_spots(image, self.candidates, self.sign)
-        return {"points": points, "features": ring_features(image, points, self.sign)}
+        features, rings = describe_spots(image, points, self.sign)
+        return {"points": points, "features": features, "rings": rings}
 
     def examples(
         self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
@@ -66,57 +72,65 @@ class Microbleeds(CandidateRecipe):
         weights = torch.where(
             positive, self.lesion_weight, torch.from_numpy(reference.match(points, UNSURE_MM) == 0)
         )
-        implanted, places = implant_spots(image, self.implants // image.count_divisor, self.sign)
-        # Only implants that the candidate stage finds resemble the lesions that will be scored.
-        found = find_spots(implanted, self.candidates, self.sign)
-        synthetic = Reference(places, np.ones(len(places), int), image.spacing)
-        found = found[torch.from_numpy(synthetic.match(found.numpy(), ON_LESION_MM) > 0)]
+        parts = [(candidates["features"], candidates["rings"]), *self._implanted(image)]
+        rows, rings = map(torch.cat, zip(*parts, strict=True))
+        added = (0, len(rows) - len(points))
         return {
-            "rows": torch.cat([candidates["features"], ring_features(implanted, found, self.sign)]),
-            "positive": torch.cat([positive, torch.ones(len(found), dtype=torch.bool)]),
-            "weights": torch.cat([weights, torch.full((len(found),), self.implant_weight)]),
+            "rows": rows,
+            "rings": rings,
+            "positive": pad(positive, added, value=True),
+            "synthetic": torch.arange(len(rows)) >= len(points),
+            "weights": pad(weights.float(), added, value=self.implant_weight),
         }
 
     def fit(self, training: Training) -> Checkpoint:
         state, out_of_fold = fit_hard_negatives(training, self.elm)
+        for number, (network, scored) in enumerate(self._fit_networks(training, state)):
+            state = {**state, **nest(**{f"network{number}": network})}
+            for row in scored:
+                logits = ring_logits(network, training.samples[row].features["rings"])
+                out_of_fold[row] += NETWORK_WEIGHT * logits
         return Checkpoint({**state, "threshold": spot_threshold(training, out_of_fold)})
 
     def detect(
         self, state: State, features: Features, image: NormalisedImage, runtime: Runtime
     ) -> Detections:
-        scores = margins(state, features["features"]).numpy()
+        scores = margins(state, features["features"])
+        networks = (unnest(state, f"network{number}") for number in range(INNER_FOLDS))
+        if logits := [ring_logits(network, features["rings"]) for network in networks if network]:
+            scores += NETWORK_WEIGHT * torch.stack(logits).mean(0)
         return detect_spots(
-            image, features["points"].numpy(), scores, float(state["threshold"]), self.sign
+            image, features["points"].numpy(), scores.numpy(), float(state["threshold"]), self.sign
         )
 
+    def _implanted(self, image: NormalisedImage) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the descriptions of synthetic lesions."""
+        random = np.random.default_rng(0)
+        for done in range(0, self.implants, IMPLANTS_AT_ONCE):
+            count = min(IMPLANTS_AT_ONCE, self.implants - done) // image.count_divisor
+            implanted, places = implant_spots(image, count, self.sign, random)
+            # Only implants that the candidate stage finds resemble the lesions that will be scored.
+            found = find_spots(implanted, self.candidates, self.sign)
+            synthetic = Reference(places, np.ones(len(places), int), image.spacing)
+            found = found[torch.from_numpy(synthetic.match(found.numpy(), ON_LESION_MM) > 0)]
+            yield describe_spots(implanted, found, self.sign)
 
-def implant_spots(image: NormalisedImage, count: int, sign: float) -> tuple[NormalisedImage, Array]:
-    """Return a copy with up to `count` synthetic spots in deep tissue, and their voxels (n, 3).
-
-    They use no label, and add to the few real lesions. A spot scales the tissue under it, so it
-    keeps the scan's own noise and texture. It lies off the voxel's centre, is slightly oval, may
-    ring at its edge, and spills into nearby slices.
-    """
-    random, level = np.random.default_rng(0), image.smooth(image.values, 2.0)
-    is_tissue = (level > TISSUE_LEVELS[0]) & (level < TISSUE_LEVELS[1])
-    places = ((image.depth > MIN_DEPTH_MM) & is_tissue).nonzero().numpy()
-    places = places[random.integers(len(places), size=2 * count)] if len(places) else places
-    places = places[suppress_neighbours(places * image.spacing, APART_MM)][:count]
-    values = image.values.numpy().copy()
-    for place in places:
-        box, offsets = image.around(place, REACH_MM)
-        shift = random.uniform(-0.5, 0.5, 3) * image.spacing
-        z, y, x = (axis - step for axis, step in zip(offsets, shift, strict=True))
-        radius = np.exp(random.uniform(*map(np.log, RADII_MM)))
-        contrast = random.uniform(*CONTRASTS) + CONTRAST_PER_MM * (radius - RADII_MM[0])
-        contrast = min(contrast, MAX_CONTRAST)
-        turned = (y + 1j * x) * np.exp(1j * random.uniform(0, np.pi))
-        stretch = np.exp(random.normal(0, OVALNESS))
-        distance = np.hypot(turned.real * stretch, turned.imag / stretch) / radius
-        ringing = random.uniform(0, MAX_RINGING) * np.exp(-(((distance - 2) / 0.6) ** 2))
-        spill = np.exp((shift[0] ** 2 - z**2) / (radius**2 + image.spacing[0] ** 2 / 4))
-        values[box] *= 1 + sign * contrast * spill * (np.exp(-(distance**2.5)) - ringing)
-    return image.with_values(torch.from_numpy(values)), places
+    def _fit_networks(self, training: Training, elm: State) -> Iterator[tuple[State, list[int]]]:
+        """Yield a network for each inner fold, with the rows that it has not seen."""
+        if not self.network_steps:
+            return
+        owners, rings, positive, synthetic, weights = joined_examples(
+            training, "rings", "positive", "synthetic", "weights"
+        )
+        scores = torch.cat([margins(elm, sample.targets["rows"]) for sample in training.samples])
+        ranks = scores.masked_fill(positive, -torch.inf).argsort(descending=True).argsort()
+        kinds = [positive & ~synthetic, synthetic, ~positive / (ranks + HARD_SHARE * len(ranks))]
+        for number, (held, scored) in enumerate(inner_splits(training)):
+            chances = [kind.float() * (weights > 0) * ~held[owners] for kind in kinds]
+            if (chances[0] + chances[1]).any() and chances[2].any():
+                seed = child_seed(training.seed, "network", number)
+                device = training.runtime.hardware.device
+                yield fit_ring_network(rings, chances, self.network_steps, seed, device), scored
 
 
 RECIPE = Microbleeds

@@ -1,6 +1,7 @@
 """The pretrained context: a frozen network's tokens, and their principal components in a fold."""
 
 from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from noctule.networks.runtime import Runtime
 from noctule.scans.views import resize
 
 TOKENS = "tokens"
+SIZES = {False: 336, True: 224}  # for an image, and for each of a volume's slices
 COMPONENTS = {False: 256, True: 64}  # for images and for volumes, of which there are fewer
 SAMPLE = 10_000  # tokens from which the covariance is estimated
 WHITENING = 0.25  # the power of its variance that divides a component; 0.5 would magnify noise
@@ -27,7 +29,7 @@ class ContextSettings(Settings):
     """The frozen network that tells the U-Net where it is and what it is looking at."""
 
     backbone: str
-    size: int = Field(ge=28, le=1024)
+    size: Annotated[int, Field(ge=28, le=1024)] | Literal["auto"]
     layers: tuple[int, ...] = Field(min_length=1)
     slices: int = Field(ge=1, le=256)
 
@@ -39,9 +41,10 @@ class ContextSettings(Settings):
     def extract(self, pictures: Array, runtime: Runtime, *, volumes: bool) -> Features:
         """Return the packed tokens of (n, rows, columns, channels) pictures from 0 to 1."""
         identity = runtime.weights.find(self.backbone)[1]
-        network = FrozenBackbone(identity, self.size, runtime.hardware).get()
+        size = SIZES[volumes] if self.size == "auto" else self.size
+        network = FrozenBackbone(identity, size, runtime.hardware).get()
         layers = list(self.layers[:1] if volumes else self.layers)
-        squares = [[resize(c, self.size) for c in np.moveaxis(each, -1, 0)] for each in pictures]
+        squares = [[resize(c, size) for c in np.moveaxis(each, -1, 0)] for each in pictures]
         images = torch.from_numpy(np.array(squares)).clamp_(0, 1).expand(-1, 3, -1, -1)
 
         @torch.no_grad()

@@ -17,34 +17,35 @@ from noctule.recipes.segmenter.plan import Plan
 TILE = 512  # pixels a side
 MARGIN = 48  # around a tile; the network sees no further
 BATCH_PIXELS = 150_000
+LEAST_PROBABILITY = 1e-20  # keeps the log-odds finite
 Window = tuple[slice, slice]
 
 
 def predict_odds(network: UNet, scan: GridScan, plan: Plan, hardware: Hardware) -> Tensor:
-    """Return each class's log-odds against the background, averaged over the planes.
+    """Return each class's log-odds against the background, from the planes' mean probabilities.
 
     They are (classes, slices, rows, columns), on the planned grid.
     """
-    total = torch.zeros(plan.classes, *scan.shape)
+    total = torch.full((plan.classes + 1, *scan.shape), LEAST_PROBABILITY)
 
     @torch.no_grad()
     def run(job: tuple[int, Tensor, Window]) -> Tensor:
         images, context = _inputs(scan, plan, *job)
         with hardware.autocast():
             logits: Tensor = network(images.to(hardware.device), context.to(hardware.device))
-        return (logits[:, 1:] - logits[:, :1]).transpose(0, 1).cpu()
+        return logits.softmax(1).transpose(0, 1).cpu()
 
     jobs = [*_jobs(scan)]
     padded = [(axis, slices, _with_margin(scan, axis, tile)) for axis, slices, tile in jobs]
-    for (axis, slices, tile), (*_, wide), odds in zip(
+    for (axis, slices, tile), (*_, wide), chances in zip(
         jobs, padded, hardware.map(run, padded), strict=True
     ):
         inner = (
             slice(t.start - w.start, t.stop - w.start) for t, w in zip(tile, wide, strict=True)
         )
         part = total.movedim(axis + 1, 1)[:, int(slices[0]) : int(slices[-1]) + 1]
-        part[:, :, *tile] += odds[:, :, *inner]
-    return total.div_(len(scan.planes))
+        part[:, :, *tile] += chances[:, :, *inner]
+    return total[1:].log_().sub_(total[0].log_())
 
 
 def likely_voxels(odds: Tensor, shape: Array, outline: float) -> tuple[Array, Array, Array]:
@@ -103,4 +104,4 @@ def _inputs(
     )
     points = torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=-1)
     points = points.expand(len(slices), -1, -1, -1)
-    return images, scan.cut(scan.tokens, axis, slices[:, None], points)
+    return images, scan.cut(scan.tokens, axis, slices[:, None], points) * plan.context_share

@@ -95,9 +95,10 @@ class TrainingScan:
         slices = scan.neighbours(own, axis, plan)
         slices = slices.where(torch.from_numpy(random.random((count, 1)) < 0.5), slices.flip(1))
         images = scan.cut(scan.values, axis, slices, fine).unflatten(1, (len(scan.values), -1))
+        has_context = torch.from_numpy(random.random((count, 1, 1, 1)) < plan.context_share)
         return Patches(
             _other_scanner(images, plan, random).flatten(1, 2),
-            scan.cut(scan.tokens, axis, own[:, None], coarse).half(),
+            scan.cut(scan.tokens, axis, own[:, None], coarse).half() * has_context,
             scan.cut(self.shares, axis, own[:, None], fine),
         )
 

@@ -17,7 +17,10 @@ SIDE_PIXELS = 64  # a scan keeps at least this many, however large its object is
 SIDE_PIXELS_WITH_CLASSES = 80  # since classes are parts of the object
 PATCH_SIDES = (48, 64)  # for lesions and for large objects
 LARGE_PIXELS = 16  # across an object that needs the larger patch
-MIN_SINGLE_MASKS = 30  # fewer masks cannot show that a second object never occurs
+MANY_MASKS = 30  # fewer cannot show all the forms of an object, or that a second never occurs
+STEPS = (1500, 700)  # for lesions, and for large objects, which gain nothing from more
+FEW_MASKS_OUTLINE = -1.0  # log-odds; a network is unsure of the forms that it has not seen
+FEW_MASKS_CONTEXT = 0.5  # the share of the patches that get the context
 MIN_CT_WIDTH = 200.0  # in Hounsfield units; a narrower window would only magnify noise
 SOFT_TISSUE = (40.0, 400.0)  # the window for a CT, if training had none
 
@@ -32,6 +35,7 @@ class Plan:
         sees_whole: whether a patch covers about a whole image.
         has_volumes: whether the network also gets the neighbouring slices.
         one_object: whether the masks each hold one object, so that only the best one is kept.
+        few_masks: whether fewer than `MANY_MASKS` masks mark anything.
         classes: how many there are, without the background.
         channels: for each sequence, 1 for grey or 3 for colour.
         ct_windows: for each sequence, the Hounsfield level that becomes 1, and how far below it
@@ -43,6 +47,7 @@ class Plan:
     sees_whole: bool
     has_volumes: bool
     one_object: bool
+    few_masks: bool
     classes: int
     channels: Sequence[int]
     ct_windows: Sequence[Sequence[float]]
@@ -63,16 +68,39 @@ class Plan:
         channels = np.max([sample.features["channels"].numpy() for sample in samples], axis=0)
         sizes = [sample.targets["sizes"].tolist() for sample in samples]
         levels = np.array([sample.targets["ct_levels"].numpy() for sample in samples])
+        few_masks = sum(map(bool, sizes)) < MANY_MASKS
         return cls(
             pixel=float(pixel),
             patch=patch,
             sees_whole=bool(side / pixel <= patch + 1),
             has_volumes=bool(shapes[:, 0].max() > 1),
-            one_object=sum(map(bool, sizes)) >= MIN_SINGLE_MASKS and is_one_object(sizes),
+            one_object=not few_masks and is_one_object(sizes),
+            few_masks=few_masks,
             classes=classes,
             channels=channels.clip(min=1).tolist(),
             ct_windows=[_ct_window(each) for each in levels.swapaxes(0, 1)],
         )
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the masks mark large objects rather than small lesions."""
+        return self.patch == PATCH_SIDES[True]
+
+    @property
+    def steps(self) -> int:
+        return STEPS[self.is_large]
+
+    @property
+    def outline(self) -> float:
+        return FEW_MASKS_OUTLINE if self.is_large and self.few_masks else 0.0
+
+    @property
+    def context_share(self) -> float:
+        """The share of the training patches that get the context, and its weight afterwards.
+
+        A network would otherwise know a few large tumours by their context, and miss new ones.
+        """
+        return FEW_MASKS_CONTEXT if self.is_large and self.few_masks and self.has_volumes else 1.0
 
     @classmethod
     def from_state(cls, state: State) -> Self:

@@ -33,7 +33,7 @@ SURE = 6.0  # log-odds; when objects are compared, no voxel counts for more than
 
 class Segment(FinderRecipe[Sequences]):
     ct: Literal["auto", "yes", "no"]
-    outline: float
+    outline: float | Literal["auto"]
     threshold: float
     context: ContextSettings
     training: TrainingSettings
@@ -50,10 +50,9 @@ class Segment(FinderRecipe[Sequences]):
             "Each scan was scaled by its own tissue level (any CT by a window around the training "
             "masks' values), and resampled to a pixel size planned from the training masks. A "
             "small 2D U-Net saw the neighbouring slices and the principal components of tokens "
-            f"from the frozen network {self.context.backbone}. It was trained for "
-            f"{self.training.steps:,} steps on augmented patches, with cross-entropy and Dice "
-            "losses. Thin slices were cut and averaged in three planes. Voxels were outlined from "
-            f"log-odds of {self.outline:g}, and lesions kept from {self.threshold:g}."
+            f"from the frozen network {self.context.backbone}. It was trained on augmented "
+            "patches, with cross-entropy and Dice losses. Thin slices were cut and averaged in "
+            f"three planes. Lesions were kept from log-odds of {self.threshold:g}."
         )
 
     def find_weights(self, runtime: Runtime) -> None:
@@ -100,7 +99,7 @@ class Segment(FinderRecipe[Sequences]):
         trainer = Trainer(_network(plan, axes), plan, self.training, training, load)
         network = trainer.train((self.ct, self.context, self.training, hardware))
         state = nest(plan=plan.state(), context=axes, network=network)
-        notes = {"tables": [_plan_table(plan)]}
+        notes = {"tables": [self._plan_table(plan)]}
         return Checkpoint({**state, "threshold": torch.tensor([self.threshold])}, notes)
 
     def detect(
@@ -110,38 +109,41 @@ class Segment(FinderRecipe[Sequences]):
         hardware, (start, shape) = runtime.hardware, features["box"].numpy()
         network = _network(plan, axes).restored(unnest(state, "network"), hardware).eval()
         scan = GridScan.of(features, components(axes, features, hardware), plan)
-        odds = predict_odds(network, scan, plan, hardware)
+        odds, outline = predict_odds(network, scan, plan, hardware), self._outline(plan)
         # A blank scan holds nothing, whatever a network that never saw one makes of it.
-        points, scores, classes = likely_voxels(
-            odds, shape, np.inf if image.is_blank else self.outline
-        )
+        is_blank = bool(features["is_blank"])
+        points, scores, classes = likely_voxels(odds, shape, np.inf if is_blank else outline)
         points += start.astype(points.dtype)
         if plan.one_object and len(points):
-            order, numbers, _ = connected_regions(image.shape, points, scores, self.outline)
-            evidence = np.bincount(numbers, (scores[order] - self.outline).clip(max=SURE))
+            order, numbers, _ = connected_regions(image.shape, points, scores, outline)
+            evidence = np.bincount(numbers, (scores[order] - outline).clip(max=SURE))
             kept = order[numbers == evidence[1:].argmax() + 1]
             points, scores, classes = points[kept], scores[kept], classes[kept]
-        found = detect_regions(image, points, scores, self.outline, self.threshold)
+        found = detect_regions(image, points, scores, outline, self.threshold)
         labels = np.zeros(image.shape, np.uint8)
         labels[tuple(points.T)] = classes
         # Every voxel is scored, so there is no stage of candidates.
         stages = {name: left for name, left in found.stages.items() if name != "candidates"}
         return replace(found, labels=labels * found.labels, stages=stages)
 
+    def _outline(self, plan: Plan) -> float:
+        return plan.outline if self.outline == "auto" else self.outline
+
+    def _plan_table(self, plan: Plan) -> dict[str, object]:
+        rows = [
+            ["Pixel size", f"{plan.pixel:.3g}"],
+            ["Patch", f"{plan.patch} x {plan.patch} pixels"],
+            ["Training steps", f"{self.training.steps_for(plan):,}"],
+            ["Outlined from log-odds of", f"{self._outline(plan):g}"],
+            ["Kept", "the best object" if plan.one_object else "every lesion"],
+        ]
+        note = "The pixel size is in mm. If that is unknown, it is a share of a picture's side."
+        return {"title": "Plan", "header": ["", "Value"], "rows": rows, "note": note}
+
 
 def _network(plan: Plan, axes: State) -> UNet:
     channels = sum(plan.channels) * (len(NEIGHBOURS) if plan.has_volumes else 1)
     return UNet(channels, axes["axes"].shape[1], plan.classes, sees_whole=plan.sees_whole)
-
-
-def _plan_table(plan: Plan) -> dict[str, object]:
-    rows = [
-        ["Pixel size", f"{plan.pixel:.3g}"],
-        ["Patch", f"{plan.patch} x {plan.patch} pixels"],
-        ["Kept", "the best object" if plan.one_object else "every lesion"],
-    ]
-    note = "The pixel size is in mm. If that is unknown, it is a share of a picture's side."
-    return {"title": "Plan", "header": ["", "Value"], "rows": rows, "note": note}
 
 
 RECIPE = Segment

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.settings import Settings
 from noctule.foundation.types import Array
 from noctule.foundation.workers import child_seed, stop_if_abandoned
+from noctule.networks.muon import rate_share
 from noctule.networks.training import initialise
 from noctule.networks.unet import Patches, UNet, train_steps
 from noctule.recipes.base import Training
@@ -21,21 +23,17 @@ from noctule.recipes.segmenter.plan import Plan
 
 ROUND_STEPS = 100
 BATCH_PIXELS = 16 * 48**2
-WARM_UP_STEPS = 30
-DECAY_SHARE = 0.5  # of the steps, during which the learning rate falls to zero
 KEPT_BYTES = 2**30  # of scans on the planned grid; the others are resampled in each round
 MISTAKE = 2.0  # a patch with this many times more false pixels than true ones is drawn again
 MAX_MISTAKES = 30  # for each scan; the latest ones are kept
 
 
 class TrainingSettings(Settings):
-    steps: int = Field(ge=1, le=1_000_000)
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] | Literal["auto"]
     learning_rate: float = Field(gt=0, le=1)
 
-    def rate(self, step: int) -> float:
-        """Return the learning rate of a step, counted from 0."""
-        rising, falling = (step + 1) / WARM_UP_STEPS, (1 - step / self.steps) / DECAY_SHARE
-        return self.learning_rate * min(1, rising, falling)
+    def steps_for(self, plan: Plan) -> int:
+        return plan.steps if self.steps == "auto" else self.steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class Trainer:
         initialise(self.network, self.training.seed)
         state: State = nest(network=self.network.state_dict())
         state = {**state, "mistakes": torch.zeros(0, 4, dtype=torch.long)}
-        rounds = math.ceil(self.settings.steps / ROUND_STEPS)
+        rounds = math.ceil(self.settings.steps_for(self.plan) / ROUND_STEPS)
         for number in range(rounds):
             state = self.training.checkpointed(
                 (identity, number), partial(self._round, state, number)
@@ -66,12 +64,13 @@ class Trainer:
         """Take some steps. `mistakes` in the state holds a row's index and a voxel for each."""
         seed = child_seed(self.training.seed, "round", number)
         random, batch = np.random.default_rng(seed), BATCH_PIXELS // self.plan.patch**2
-        steps = range(number * ROUND_STEPS, min((number + 1) * ROUND_STEPS, self.settings.steps))
+        total, rate = self.settings.steps_for(self.plan), self.settings.learning_rate
+        steps = range(number * ROUND_STEPS, min((number + 1) * ROUND_STEPS, total))
         mistakes = state["mistakes"].cpu().numpy()
         patches, places = self._draw(len(steps) * batch, mistakes, random)
         order = random.permutation(len(places))
         batches = (
-            (step, self.settings.rate(step), Patches(*(each[rows] for each in patches)))
+            (step, rate * rate_share(step, total), Patches(*(each[rows] for each in patches)))
             for step, rows in zip(steps, order.reshape(-1, batch), strict=True)
         )
         trained, errors = train_steps(

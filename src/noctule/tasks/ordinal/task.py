@@ -67,6 +67,9 @@ class Ordinal(LabelTask):
         grades = np.arange(len(self.classes))
         cuts = np.quantile(scores, (values[:, 0] <= grades[:-1, None]).mean(1))
         occurs = np.isin(grades, training)
+        # A grade beyond those of training is known only from held-out rows.
+        cuts[grades[:-1] < training.min()] = -np.inf
+        cuts[grades[:-1] >= training.max()] = np.inf
         ranks = occurs.cumsum() - 1
         labels, shares = ranks[self.strata(values)], (training == grades).mean(0)
         line = fit_line(scores[:, 0], labels, match_spread=True)

@@ -40,14 +40,9 @@ from noctule.tasks.segmentation.scoring import compare_class, compare_outlines
 from noctule.validation.folds import Fold, plan_folds
 
 FIT_BYTES = 5 * 2**28  # an ELM's hidden outputs, or the scans that a network's training keeps
-FIT_SETTINGS = {
-    "recipe",
-    "elm",
-    "search",
-    "training",
-    "outline",
-    "threshold",
-}  # no feature has them
+# No feature depends on these settings.
+FIT_SETTINGS = {"recipe", "elm", "search", "training", "network_steps", "outline", "threshold"}
+MAX_SIZE_RATIO = 100  # pixels this much larger or smaller than the usual ones are in another unit
 SURFACES = (
     "Dice was averaged over the scans with a reference outline, and surface distances over "
     "those with both outlines. Volumes were compared by the intraclass correlation ICC(A,1)."
@@ -99,8 +94,9 @@ class Segmentation(Task):
         for index in (index for index in range(len(scans)) if input_name(index) in case.inputs):
             source = case.inputs[input_name(index)]
             scans[index] = scan = read_source(source, Request(MAX_VOXELS_SEARCHED))
-            with as_unreadable(source.path):
-                grid_mapping(scan, scans[0] or scan)
+            if index and scans[0]:
+                with as_unreadable(source.path):
+                    grid_mapping(scan, scans[0])
         assert scans[0] is not None
         scans[0] = first = scans[0].with_pixel_size(case.pixel_mm)
         in_pixels, volumes = self.metadata["in_pixels"], self.metadata["dimensions"] == 3
@@ -164,6 +160,7 @@ class Segmentation(Task):
         pairs = list(zip(cohort.cases, cohort.profiles, strict=True))
         if not self.metadata["in_pixels"]:
             cohort.require_pixel_sizes("Lesions are judged in mm.")
+            _require_one_unit(cohort)
         for case, profile in pairs if self.metadata["trained_on"] else ():
             if case.split != "extra":  # slices may add to the training of a finder for volumes
                 self.require_dimensions(case, len(profile.shape))
@@ -269,6 +266,18 @@ def _dice_cell(score: ScanScore) -> float | str:
 def _has_several(cohort: Cohort) -> bool:
     """Return whether the cases have several sequences or classes."""
     return max(len(cohort.listed.headings["path"]), len(cohort.cases[0].target.mask_classes)) > 1
+
+
+def _require_one_unit(cohort: Cohort) -> None:
+    """Name the scans whose voxel size must be in metres or micrometres."""
+    sizes = [min(profile.spacing or [np.nan]) for profile in cohort.profiles]
+    usual = np.nanquantile(sizes, 0.5, method="nearest")
+    if odd := [
+        f"{case.source.path}: {size:g} mm"
+        for case, size in zip(cohort.cases, sizes, strict=True)
+        if max(size / usual, usual / size) > MAX_SIZE_RATIO
+    ]:
+        raise error_list(f"Most pixels measure about {usual:g} mm. Correct these sizes:", odd)
 
 
 def _too_rare(name: str | None, patients: int, cohort: Cohort) -> str:
