@@ -32,7 +32,8 @@ class FeatureStore:
         """Return the features, or once memory is full a mapping that reads them from disk."""
         self.size += sum(array.nbytes for array in features.values())
         if self.size <= MEMORY_BYTES:
-            return features
+            # Left in a worker's heap, they would pin many times their size in freed memory.
+            return {name: array.clone() for name, array in features.items()}
         places = {}
         with self.lock:
             for name, array in features.items():

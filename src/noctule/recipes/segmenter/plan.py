@@ -15,10 +15,11 @@ from noctule.scans.masks.lesions import is_one_object
 LESION_PIXELS = 10  # across a small lesion; more would only slow the network down
 SIDE_PIXELS = 64  # a scan keeps at least this many, however large its object is
 SIDE_PIXELS_WITH_CLASSES = 80  # since classes are parts of the object
-PATCH_SIDES = (48, 64)  # for lesions and for large objects
+PICTURE_PIXELS = 96  # replaces both for 2D images, so that each token of the context has a place
+LESION_PATCH = 48  # pixels a side; a large object gets `SIDE_PIXELS` or `PICTURE_PIXELS`
 LARGE_PIXELS = 16  # across an object that needs the larger patch
 MANY_MASKS = 30  # fewer cannot show all the forms of an object, or that a second never occurs
-STEPS = (1500, 700)  # for lesions, and for large objects, which gain nothing from more
+STEPS = (2000, 700)  # for lesions, and for large objects, which gain nothing from more
 FEW_MASKS_OUTLINE = -1.0  # log-odds; a network is unsure of the forms that it has not seen
 FEW_MASKS_CONTEXT = 0.5  # the share of the patches that get the context
 MIN_CT_WIDTH = 200.0  # in Hounsfield units; a narrower window would only magnify noise
@@ -62,9 +63,11 @@ class Plan:
         # A lesion counts by its span, so that stray voxels do not set the scale.
         small, usual = np.quantile(spans, [0.25, 0.5], weights=spans, method="inverted_cdf")
         classes = int(samples[0].targets["classes"])
-        coarsest = side / (SIDE_PIXELS if classes == 1 else SIDE_PIXELS_WITH_CLASSES)
+        has_volumes = bool(shapes[:, 0].max() > 1)
+        whole = SIDE_PIXELS if has_volumes else PICTURE_PIXELS
+        coarsest = side / (whole if classes == 1 else max(whole, SIDE_PIXELS_WITH_CLASSES))
         pixel = max(np.median(spacings), min(small / LESION_PIXELS, coarsest))
-        patch = PATCH_SIDES[bool(usual / pixel >= LARGE_PIXELS)]
+        patch = whole if usual / pixel >= LARGE_PIXELS else LESION_PATCH
         channels = np.max([sample.features["channels"].numpy() for sample in samples], axis=0)
         sizes = [sample.targets["sizes"].tolist() for sample in samples]
         levels = np.array([sample.targets["ct_levels"].numpy() for sample in samples])
@@ -73,7 +76,7 @@ class Plan:
             pixel=float(pixel),
             patch=patch,
             sees_whole=bool(side / pixel <= patch + 1),
-            has_volumes=bool(shapes[:, 0].max() > 1),
+            has_volumes=has_volumes,
             one_object=not few_masks and is_one_object(sizes),
             few_masks=few_masks,
             classes=classes,
@@ -84,7 +87,7 @@ class Plan:
     @property
     def is_large(self) -> bool:
         """Whether the masks mark large objects rather than small lesions."""
-        return self.patch == PATCH_SIDES[True]
+        return self.patch > LESION_PATCH
 
     @property
     def steps(self) -> int:

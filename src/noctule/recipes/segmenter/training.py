@@ -22,7 +22,7 @@ from noctule.recipes.segmenter.patches import TrainingScan
 from noctule.recipes.segmenter.plan import Plan
 
 ROUND_STEPS = 100
-BATCH_PIXELS = 16 * 48**2
+BATCH_PIXELS, MIN_BATCH = 16 * 48**2, 7
 KEPT_BYTES = 2**30  # of scans on the planned grid; the others are resampled in each round
 MISTAKE = 2.0  # a patch with this many times more false pixels than true ones is drawn again
 MAX_MISTAKES = 30  # for each scan; the latest ones are kept
@@ -63,7 +63,8 @@ class Trainer:
     def _round(self, state: State, number: int) -> State:
         """Take some steps. `mistakes` in the state holds a row's index and a voxel for each."""
         seed = child_seed(self.training.seed, "round", number)
-        random, batch = np.random.default_rng(seed), BATCH_PIXELS // self.plan.patch**2
+        random = np.random.default_rng(seed)
+        batch = max(MIN_BATCH, BATCH_PIXELS // self.plan.patch**2)
         total, rate = self.settings.steps_for(self.plan), self.settings.learning_rate
         steps = range(number * ROUND_STEPS, min((number + 1) * ROUND_STEPS, total))
         mistakes = state["mistakes"].cpu().numpy()
