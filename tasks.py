@@ -1,4 +1,4 @@
-"""Set up `.venv` and run the demo or every check: `python3 tasks.py demo` or `... test`."""
+"""Set up `.venv` and run a task: `python3 tasks.py demo`, `test`, or `dev` to only install."""
 
 import os
 import subprocess
@@ -8,18 +8,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+# Most modules of the large libraries are never imported, so they are not compiled in advance.
+INSTALL = ["pip", "install", "--no-compile", "--editable"]
+# A task is a list of stages. The commands of one stage run side by side.
 TASKS = {
-    "demo": (".", [["noctule", "demo"]]),
-    "test": (
-        ".[dev]",
-        [
-            ["ruff", "check"],
-            ["ruff", "format", "--check"],
-            ["mypy"],
-            ["lint-imports"],
-            ["pytest", "-n", "2", "--dist", "loadfile"],
-        ],
-    ),
+    "demo": [[[*INSTALL, "."]], [["noctule", "demo"]]],
+    "dev": [[[*INSTALL, ".[dev]"]]],
+    "test": [
+        [[*INSTALL, ".[dev]"]],
+        [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"]],
+        [["mypy"], ["pytest", "-n", "2", "--dist", "loadfile"]],
+    ],
 }
 
 
@@ -28,10 +27,12 @@ def main(task="", *arguments):
         sys.exit(f"{__doc__} It needs Python 3.11 or later.")
     if not PROGRAMS.exists():
         venv.create(PROGRAMS.parent, with_pip=True, symlinks=os.name != "nt")
-    package, (*checks, last) = TASKS[task]
-    for program, *rest in (["pip", "install", "--editable", package], *checks, [*last, *arguments]):
-        if status := subprocess.call([PROGRAMS / program, *rest], cwd=ROOT):
-            sys.exit(status)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile torch anew
+    TASKS[task][-1][-1] += arguments
+    for stage in TASKS[task]:
+        running = [subprocess.Popen([PROGRAMS / name, *rest], cwd=ROOT) for name, *rest in stage]
+        if failed := [" ".join(map(str, each.args)) for each in running if each.wait()]:
+            sys.exit(f"This failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

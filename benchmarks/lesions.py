@@ -25,25 +25,19 @@ def _table(runs):
 
 
 def lesions(bench):
-    """Our candidate finders: one patient left out at a time for microbleeds, and 5 folds for MS."""
+    """Our candidate finders, over 5 folds of patients."""
     data = bench.data / "microbleeds"
     rows = [row | {"split": "train"} for row in bench.rows("microbleeds")] + [
         row | {"split": "extra"} for row in bench.rows("microbleed-slices")
     ]
-    _table(
-        {
-            "microbleeds": bench.run("train", "microbleeds", data, split_by="patient"),
-            "without synthetic lesions": bench.run(
-                "train", "microbleeds-plain", data, split_by="patient", set={"implants": 0}
-            ),
-            "with microbleed-slices as extra rows": bench.run(
-                "train", "microbleeds-extra", bench.sheet("extra", rows), split_by="patient"
-            ),
-            "ms-flair": bench.run(
-                "train", "ms-lesions", bench.data / "ms-flair", recipe="ms-lesions"
-            ),
-        }
-    )
+    runs = {
+        "microbleeds": ("microbleeds", data, {}),
+        "without the networks": ("microbleeds-elm", data, {"set": {"network_steps": 0}}),
+        "without synthetic lesions": ("microbleeds-plain", data, {"set": {"implants": 0}}),
+        "with microbleed-slices as extra rows": ("extra", bench.sheet("extra", rows), {}),
+        "ms-flair": ("ms-lesions", bench.data / "ms-flair", {"recipe": "ms-lesions"}),
+    }
+    _table({title: bench.run("train", *run, **options) for title, (*run, options) in runs.items()})
 
 
 def microbleed_paper(bench):

@@ -78,7 +78,7 @@ def test_held_out_labels_change_no_held_out_prediction(recipe, squares, tmp_path
     )
 
 
-GEOMETRY = ("box", "spacing", "channels", "is_ct")
+GEOMETRY = ("box", "spacing", "channels", "is_ct", "is_blank")
 
 
 @pytest.mark.usefixtures("tiny_weights")
@@ -104,7 +104,7 @@ def test_held_out_masks_reach_no_detection(recipe, tmp_path, monkeypatch):
 
     monkeypatch.setattr(kind, "detect", watched)
     assert first_half("true", None) == first_half("changed", "5-mask.nii.gz") != []
-    assert given <= {"points", "features", "image0", "tokens", "tokens.scale", *GEOMETRY}
+    assert given <= {"points", "features", "rings", "image0", "tokens", "tokens.scale", *GEOMETRY}
 
 
 @pytest.mark.parametrize("recipe", ["probe", "microbleeds"])

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import BRIEF, QUICK, changed_sheet, read_sheet, save, save_dicom, texture, write_sheet
+from support import (
+    BRIEF,
+    BRIEF_FINDERS,
+    QUICK,
+    changed_sheet,
+    read_sheet,
+    save,
+    save_dicom,
+    texture,
+    write_sheet,
+)
 
 import noctule
 from noctule import InputError
@@ -17,7 +27,7 @@ from noctule.runs import folder as output
 from noctule.tasks.segmentation import task
 
 PROBE = {"recipe": "probe", "set": BRIEF["probe"], "folds": 2}
-FINDER = {"recipe": "microbleeds", "set": {"hidden_nodes": 50}, "folds": 2}
+FINDER = {"recipe": "microbleeds", "set": BRIEF_FINDERS["microbleeds"], "folds": 2}
 
 
 def contents(folder):

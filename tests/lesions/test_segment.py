@@ -219,6 +219,16 @@ def test_what_cannot_be_learnt_says_what_would_work(rows, chosen, options, messa
         noctule.train(rows[chosen], tmp_path, folds=2, **CLASSES | options)
 
 
+def test_a_training_scan_in_metres_is_named(rows, tmp_path):
+    small = AFFINE * [1e-3, 1e-3, 1e-3, 1]
+    odd = {
+        name: save_nifti(tmp_path / f"{name}.nii", noctule.read_scan(rows[5][name]).pixels, small)
+        for name in ("ct", "mask")
+    }
+    with pytest.raises(InputError, match=r"(?s)about 1 mm.*ct\.nii: 0\.001 mm"):
+        noctule.train([*rows[2:5], odd], tmp_path / "run", folds=2, path_column="ct")
+
+
 def test_masks_that_are_all_empty_are_refused(tmp_path):
     rows = [{"path": texture(number), "mask": np.zeros((64, 64))} for number in range(4)]
     with pytest.raises(InputError, match="Every training mask is empty"):

@@ -6,7 +6,15 @@ import numpy as np
 import pydicom
 import pytest
 import tifffile
-from support import read_sheet, save, save_dicom, save_nifti, save_series, write_sheet
+from support import (
+    BRIEF_FINDERS,
+    read_sheet,
+    save,
+    save_dicom,
+    save_nifti,
+    save_series,
+    write_sheet,
+)
 
 import noctule
 from noctule.cohort.phantoms import write_lesions
@@ -15,8 +23,8 @@ from noctule.tasks.segmentation import predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-SMALL = {"set": {"hidden_nodes": 100}, "folds": 2}
-RECIPES = ("microbleeds", "ms-lesions")
+SMALL = {"microbleeds": BRIEF_FINDERS["microbleeds"], "ms-lesions": {"hidden_nodes": 100}}
+RECIPES = [*SMALL]
 AFFINE = np.diag([1.2, 1.2, 2, 1])
 
 
@@ -25,7 +33,7 @@ def finder(request, tmp_path_factory):
     """A run, and a scan of whole numbers with lesions of its kind."""
     folder = tmp_path_factory.mktemp("finder")
     data, recipe = write_lesions(folder, 5, *request.param), RECIPES[request.param[0] > 0]
-    run = noctule.train(data, folder / "run", recipe=recipe, **SMALL)
+    run = noctule.train(data, folder / "run", recipe=recipe, set=SMALL[recipe], folds=2)
     return run, (1000 * nibabel.load(folder / "1.nii.gz").get_fdata()).round().astype(np.float32)
 
 
@@ -88,7 +96,12 @@ def test_slices_have_areas_and_pixels_are_never_millimetres(tmp_path):
             rows.append(
                 row | {"path": path, "mask": save(path.with_suffix(".bmp"), mask[..., k] > 0)}
             )
-    run = noctule.train(write_sheet(tmp_path / "slices.csv", rows), tmp_path / "run", **SMALL)
+    run = noctule.train(
+        write_sheet(tmp_path / "slices.csv", rows),
+        tmp_path / "run",
+        set=SMALL["microbleeds"],
+        folds=2,
+    )
     assert {row["lesion_volume_mm3"] for row in run.predictions} == {""}
     assert run.metrics["cross_validation"]["volume_error_mm3"]["value"] is None
     assert "mm³" not in run.report.read_text("utf-8")

@@ -20,7 +20,7 @@ from noctule import InputError
 from noctule.cohort.phantoms import write_lesions
 from noctule.tasks.segmentation.metrics import LesionResults, ScanScore
 
-SMALL = {"hidden_nodes": 100}
+SMALL = BRIEF_FINDERS["microbleeds"]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def plaques(tmp_path_factory):
         write_lesions(folder, change=0.7, radii=(2, 5)),
         folder / "run",
         folds=2,
-        set=SMALL,
+        set={"hidden_nodes": 100},
         recipe="ms-lesions",
     )
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from studies import SETTINGS, skill, write_study
 from support import save, save_nifti, texture
 
 import noctule
 from noctule import InputError
+from noctule.tasks.ordinal.task import Ordinal
 
 pytestmark = pytest.mark.usefixtures("tiny_weights")
 TWO_AND_CLINICAL = {"path_column": ["path", "other"], "clinical": ["marker", "sex"]}
@@ -193,6 +195,15 @@ def test_a_grade_or_a_stage_that_only_held_out_rows_have_changes_nothing(rows, t
     )
     assert chances(before, "predicted") == chances(after, "predicted")
     np.testing.assert_allclose(chances(before, "p_1"), chances(after, "p_1"), atol=1e-3)
+
+
+def test_a_grade_beyond_those_of_training_is_never_predicted():
+    task = Ordinal(None, None, {"classes": [*"01234"]})
+    grades = np.resize([1.0, 2, 3], (30, 1))
+    scores = grades - 2 + np.random.default_rng(0).normal(0, 0.2, (30, 1))
+    calibration = task.calibrate(scores, grades, np.arange(30), grades)
+    predicted = task.outputs(calibration, torch.tensor([[-9.0], [0], [9]]))["predicted"]
+    assert predicted.tolist() == [1, 2, 3]
 
 
 def test_too_few_patients_for_several_inputs_are_refused(rows, tmp_path):

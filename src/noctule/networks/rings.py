@@ -61,7 +61,7 @@ def fit_ring_network(
         stop_if_abandoned()
         network.zero_grad()
         logits = network(_augmented(rings[rows].float(), random).to(device))
-        binary_cross_entropy_with_logits(logits, labels).backward()  # type: ignore[no-untyped-call]
+        binary_cross_entropy_with_logits(logits, labels).backward()
         optimizer.step(step, LEARNING_RATE * rate_share(step, steps))
     return network.state_dict()
 
@@ -78,7 +78,7 @@ def _augmented(rings: Tensor, random: torch.Generator) -> Tensor:
     swap, mirror, contrast, noise = torch.rand(4, len(rings), 1, 1, 1, generator=random)
     rings = rings.where(swap < 0.5, rings[:, [0, 2, 1]])
     rings = rings.where(mirror < 0.5, rings.flip(3)) * (MAX_CONTRAST * (2 * contrast - 1)).exp()
-    return rings + MAX_NOISE * noise * torch.randn(rings.shape, generator=random)
+    return rings.addcmul(MAX_NOISE * noise, torch.randn(rings.shape, generator=random))
 
 
 def _layer(inputs: int) -> nn.Sequential:
