@@ -1,6 +1,7 @@
-"""MONAI's U-Net with nnU-Net's loss and augmentation. It runs in the peers' environment.
+"""MONAI's U-Net with nnU-Net's usual loss and kinds of augmentation.
 
-It is 2D with three slices, in bfloat16 and with AdamW, since that gets the most from a CPU's time.
+It is 2D with three slices and uses AdamW, since that gets the most from a CPU's time. It runs in
+the peers' environment.
 """
 
 import time
@@ -78,7 +79,7 @@ def fit_and_predict(training, held_out, classes, seconds):
     loss = DiceCELoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)
 
     def forward(images):
-        with torch.autocast("cpu"):
+        with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
             return network(images.contiguous(memory_format=torch.channels_last)).float()
 
     started = time.process_time()

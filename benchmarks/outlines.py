@@ -29,6 +29,7 @@ STUDIES = {
     "ms-flair-t1": {"path_column": ["flair", "t1"]},
 }
 PEER_TIME = 10
+LEAST_VOXELS = (1, 3, 6, 10, 20, 40)
 DEGREES, NOISE = 3, 0.02
 
 
@@ -63,24 +64,24 @@ def outlines(bench):
 
 def outline_peer(bench):
     """Two folds against MONAI's U-Net, whose training gets ten times the processor time that we
-    take for everything, with an empty cache. It gets the scans as we read and align them."""
+    take for everything, with an empty cache. It gets the scans as we read and align them, and its
+    specks are removed at whichever size scores best on the held-out scans."""
 
     def row(name):
         started = time.process_time()
         with patch.dict(os.environ, bench.empty_cache()):
             planned, ours = bench.two_folds(bench.data / name, "segment", **STUDIES[name])
         seconds, summary = (time.process_time() - started) / 2, ours.summary(0)
-        scores, steps = _peer_scores(bench, planned, PEER_TIME * seconds, summary["one_object"])
-        found, false, lesions = np.sum([[s.found, s.false, s.lesions] for s in scores], axis=0)
-        dice = [summary["dice"]["value"], float(np.mean([s.dice for s in scores if s.lesions]))]
-        f1 = [summary["f1"]["value"], float(2 * found / (found + false + lesions))]
-        return [name, *dice, *(["", ""] if summary["one_object"] else f1), seconds, steps]
+        masks, steps = _peer_masks(bench, planned, PEER_TIME * seconds)
+        dice, f1 = _peer_scores(masks, summary["one_object"])
+        f1s = ["", ""] if summary["one_object"] else [summary["f1"]["value"], f1]
+        return [name, summary["dice"]["value"], dice, *f1s, seconds, steps]
 
     header = ["Data", "Our Dice", "MONAI's", "Our lesion F1", "MONAI's"]
     table([*header, "Our seconds a fold", "MONAI's steps"], map(row, [*STUDIES][:3]))
 
 
-def _peer_scores(bench, planned, seconds, one_object):
+def _peer_masks(bench, planned, seconds):
     task, folds, files = planned.runner.task, planned.plan[1:3], []
     for number, case in enumerate(planned.cohort.cases):
         image, labels = task.open_marked(case)
@@ -94,16 +95,27 @@ def _peer_scores(bench, planned, seconds, one_object):
         rows = ([str(files[row]) for row in each] for each in (fold.train, fold.held_out))
         return bench.peer("monai_unet", *rows, len(task.classes) or 1, seconds)
 
-    def score_of(file):
-        case, mask = np.load(file), np.load(file.with_suffix(".mask.npy")) > 0
-        if one_object and mask.any():  # nnU-Net would also keep only the largest part
-            numbers = number_lesions(mask)[0]
-            mask = numbers == np.bincount(numbers[mask]).argmax()
-        return ScanScore.of(compare_class(mask, case["labels"] > 0, case["steps"]))
-
     with ThreadPoolExecutor(2) as pool:
         steps = min(pool.map(train, folds))
-    return [score_of(files[row]) for fold in folds for row in fold.held_out], steps
+    held_out = (files[row] for fold in folds for row in fold.held_out)
+    return [(np.load(file.with_suffix(".mask.npy")) > 0, np.load(file)) for file in held_out], steps
+
+
+def _peer_scores(masks, one_object):
+    """Return the best mean Dice and the best lesion F1."""
+
+    def score_of(mask, case, least):
+        numbers = number_lesions(mask)[0]
+        sizes = np.bincount(numbers[mask], minlength=1)
+        kept = mask & (sizes >= (sizes.max() if one_object else least))[numbers]
+        return ScanScore.of(compare_class(kept, case["labels"] > 0, case["steps"]))
+
+    def summary(least):
+        scores = [score_of(*each, least) for each in masks]
+        found, false, lesions = np.sum([[s.found, s.false, s.lesions] for s in scores], axis=0)
+        return np.mean([s.dice for s in scores if s.lesions]), 2 * found / (found + false + lesions)
+
+    return np.max([*map(summary, LEAST_VOXELS[:1] if one_object else LEAST_VOXELS)], 0).tolist()
 
 
 def outline_stability(bench):

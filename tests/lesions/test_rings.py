@@ -12,7 +12,7 @@ from noctule.networks.rings import fit_ring_network, ring_logits
 
 
 def tissue(spacing, side):
-    values = 100 + np.random.default_rng(0).normal(0, 2, (side, side, 12))
+    values = 100 + np.random.default_rng(0).normal(0, 2, (side, side, 12)).astype(np.float32)
     return NormalisedImage.of(Scan(np.pad(values, [(8, 8)] * 2 + [(0, 0)]), spacing=spacing))
 
 

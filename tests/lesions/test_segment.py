@@ -77,7 +77,7 @@ def test_it_outlines_each_class_in_the_users_own_values(run, rows):
     assert run.metrics["recipe"] == "segment"
     assert summary["dice"]["value"] > 0.85
     assert min(each["dice"]["value"] for each in summary["per_class"].values()) > 0.65
-    assert summary["left_empty"]["value"] == 1
+    assert summary["left_empty"]["low"] < summary["left_empty"]["value"] == 1
     assert "values 9 count as background" in repr(run)
     ours, truth = (
         nibabel.load(path).get_fdata()
@@ -163,6 +163,16 @@ def test_evaluate_remembers_the_classes(run, tmp_path):
         noctule.evaluate(run, new, tmp_path / "other", mask_classes={7: "edge"})
 
 
+def test_a_comparison_gives_each_class_and_names_a_tie(rows, tmp_path):
+    recipes = ["segment:threshold=99", "segment:threshold=98"]
+    options = {"set": QUICK_SEGMENT | {"steps": 1}, "folds": 2, **CLASSES}
+    run = noctule.compare(rows[2:6], tmp_path / "run", recipe=recipes, **options)
+    assert "Mean Dice was the same with every recipe: 0.00" in repr(run)
+    assert all(title in run.report.read_text("utf-8") for title in ("Volume bias", "Dice: core"))
+    with pytest.raises(InputError, match="NAME:KEY=VALUE"):
+        noctule.compare(rows, tmp_path / "other", recipe=["segment", "ms-lesions"], **options)
+
+
 def test_colour_pictures_of_any_size_are_outlined(tmp_path):
     rows = [*pictures(tmp_path)]
     run = noctule.train(
@@ -198,6 +208,21 @@ def test_training_resumes_within_a_network_and_needs_no_scan_in_memory(tmp_path,
     assert all(torch.equal(before[name], after[name]) for name in before if "seen" not in name)
 
 
+def test_many_large_scans_take_turns_and_are_each_resampled_once(tmp_path, monkeypatch):
+    loaded, load = [], training.Trainer._scan
+    monkeypatch.setattr(training, "ROUND_STEPS", 1)
+    monkeypatch.setattr(training, "ROUND_VOXELS", 1)
+    monkeypatch.setattr(
+        training.Trainer,
+        "_scan",
+        lambda self, row: loaded.append((len(self.training.samples), row)) or load(self, row),
+    )
+    noctule.train(
+        [*pictures(tmp_path, 6)], tmp_path / "run", folds=2, set=QUICK_SEGMENT | {"steps": 3}
+    )
+    assert sorted(row for scans, row in loaded if scans == 6) == [*range(6)]
+
+
 @pytest.mark.parametrize(
     ("chosen", "options", "message"),
     [
@@ -211,6 +236,11 @@ def test_training_resumes_within_a_network_and_needs_no_scan_in_memory(tmp_path,
         (slice(2, 6), {"mask_classes": "7:a 300:b"}, "as in 1=necrosis"),
         (slice(2, 6), {"mask_classes": "rim"}, "as in 1=necrosis"),
         (slice(2, 6), {"mask_classes": "7=rim,7=core"}, "value 7 twice"),
+        (
+            slice(2, 6),
+            {"set": "steps=0"},
+            "steps = 0: it should be greater .* or it should be 'auto'",
+        ),
         (slice(2, 6), {"recipe": "ms-lesions"}, "Use the recipe 'segment'"),
     ],
 )

@@ -82,7 +82,11 @@ def _split_variant(name: str) -> list[str]:
 
 def _entries(names: Sequence[str], changes: Changes, controls: bool) -> Iterator[Entry]:
     for name in names:
-        recipe = _load_variant(name, changes)
+        try:
+            recipe = _load_variant(name, changes)
+        except InputError as error:
+            advice = "\n--set applies to every recipe. For just one, write --recipe NAME:KEY=VALUE."
+            raise InputError(f"{error}{advice if changes else ''}") from None
         yield Entry(name, recipe, names[0])
         searches = [
             key

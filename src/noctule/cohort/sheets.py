@@ -55,7 +55,7 @@ class Sheet:
 
     def summary(self) -> str:
         """Return the file name and the headings that are used for each role."""
-        roles = (f"{role}: {' '.join(map(repr, each))}" for role, each in self.headings.items())
+        roles = (f"{role}: {' and '.join(map(repr, each))}" for role, each in self.headings.items())
         return f"{self.path.name} ({', '.join(roles)})"
 
 

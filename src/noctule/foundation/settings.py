@@ -1,10 +1,15 @@
 """Frozen, validated settings whose errors a user can act on."""
 
+import re
+from collections import defaultdict
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from noctule.foundation.errors import error_list
+
+# pydantic reports a setting that may be a number or a word once for each, under these names.
+UNION_MEMBER = re.compile(r"\.(constrained-\w+|float|literal\[.*\])$")
 
 
 class Settings(BaseModel):
@@ -18,9 +23,10 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            faults = (
-                f"{'.'.join(map(str, fault['loc']))} = {fault['input']!r}: "
-                + fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-                for fault in error.errors()
-            )
+            reasons = defaultdict(list)
+            for fault in error.errors():
+                name = UNION_MEMBER.sub("", ".".join(map(str, fault["loc"])))
+                reason = fault["msg"].removeprefix("Value error, ").replace("Input sh", "it sh")
+                reasons[f"{name} = {fault['input']!r}"].append(reason)
+            faults = (f"{given}: {', or '.join(each)}" for given, each in reasons.items())
             raise error_list("These settings are not valid:", faults) from None

@@ -1,6 +1,6 @@
 """The report of a comparison of recipes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from noctule.reporting.blocks import (
@@ -18,9 +18,13 @@ from noctule.reporting.report import Report
 
 @dataclass(frozen=True)
 class ComparisonReport(Report):
-    """`metric` says how to show the one metric by which the recipes are compared."""
+    """`known` holds the task's metrics. The recipes are compared by one of them."""
 
-    metric: Metric
+    known: Mapping[str, Metric]
+
+    @property
+    def metric(self) -> Metric:
+        return self.known[self.key]
 
     @property
     def key(self) -> str:
@@ -42,7 +46,9 @@ class ComparisonReport(Report):
             rest = " No other difference does." if len(clear) < len(differences) else ""
             verdict = f"These differences exceed the noise: {'; '.join(clear)}.{rest}"
         score = in_words(best["cross_validation"][self.key], self.metric.form)
-        return [f"{self.metric.title} was best with {best['name']}: {score}.", verdict]
+        is_tie = len({run["cross_validation"][self.key]["value"] for run in runs}) == 1
+        leader = "the same with every recipe" if is_tie else f"best with {best['name']}"
+        return [f"{self.metric.title} was {leader}: {score}.", verdict]
 
     def doubts(self) -> Iterator[str]:
         if len(self.metrics["recipes"]) > 2:
@@ -83,8 +89,21 @@ class ComparisonReport(Report):
             scores = {n: fold[self.key] for n, fold in folds if fold[self.key] is not None}
             series.append(Series(run["name"], [*scores], [*scores.values()], "both"))
         yield Chart("By fold", "Fold", self.metric.title, series)
+        yield Table("Other results", ["", *(run["name"] for run in runs)], [*self._others()])
         rows = [[run["name"], f"{run['folder']}/report.html"] for run in runs]
         yield Table("Each recipe's own run", ["Recipe", "Report"], rows)
+
+    def _others(self) -> Iterator[list[str]]:
+        """Yield a row for each other metric, and for the main one in each class."""
+        parts = [run["cross_validation"] for run in self.metrics["recipes"]]
+        for key, metric in self.known.items():
+            if key != self.key and all(key in part for part in parts):
+                yield [metric.title, *(with_interval(part[key], metric.form) for part in parts)]
+        for name, own in parts[0].get("per_class", {}).items():
+            if self.key in own:
+                estimates = (part["per_class"][name][self.key] for part in parts)
+                cells = (with_interval(each, self.metric.form) for each in estimates)
+                yield [f"{self.metric.title}: {name}", *cells]
 
     def _verdict(self, difference: Metrics) -> str:
         if difference["value"] is None or difference["low"] <= 0 <= difference["high"]:

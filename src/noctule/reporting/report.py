@@ -56,8 +56,9 @@ class Report(ABC):
         """Return the short form, for a terminal or a notebook."""
         audit = self.metrics["audit"]
         doubts = [*self.metrics["notices"], *self.doubts(), *audit_doubts(audit)]
-        if audit["patients"] < FEW_PATIENTS:
-            few = count(audit["patients"], "patient" if audit["patients_from"] else "image")
+        patients = self.metrics.get("cross_validation", audit)["patients"]  # not `extra` ones
+        if patients < FEW_PATIENTS:
+            few = count(patients, "patient" if audit["patients_from"] else "image")
             doubts.append(f"With only {few}, read the intervals rather than the figures.")
         if (more := len(doubts) - MAX_DOUBTS) > 0:
             doubts[MAX_DOUBTS:] = [f"metrics.json lists {more} more, under audit."]

@@ -62,7 +62,7 @@ def report_of(metrics: Metrics) -> Report:
     measure = metrics["measure"]  # format 1 does not name its task
     key = measure["key"]
     reports = map(report_type, [measure["task"]] if "task" in measure else NAMES)
-    return ComparisonReport(metrics, next(r.METRICS[key] for r in reports if key in r.METRICS))
+    return ComparisonReport(metrics, next(r.METRICS for r in reports if key in r.METRICS))
 
 
 def save_run(folder: Path, metrics: Metrics, figures: Figures) -> Metrics:

@@ -37,10 +37,7 @@ class GridScan:
     @classmethod
     def of(cls, features: Features, tokens: Tensor, plan: Plan) -> Self:
         """Resample a scan's features. A missing sequence becomes zeros."""
-        stored = features["box"][1].numpy()
-        extent = stored * features["spacing"].numpy() / plan.pixel
-        shape = extent.round().clip(min=1).astype(int)
-        shape[0] = min(shape[0], stored[0])  # thick slices stay as they are
+        shape, extent = grid_shape(features, plan)
         if shape.prod(dtype=float) > MAX_GRID_VOXELS or extent[1:].max() < MIN_GRID_SIDE:
             raise InputError(
                 f"at the model's scale, a scan's content would be {shape[1]:,} x {shape[2]:,} "
@@ -54,7 +51,8 @@ class GridScan:
                 parts.append(torch.zeros(channels, *shape))
                 continue
             values = features[f"image{index}"].float()
-            values = 1 + (values - level) / width if features["is_ct"][index] else values
+            if features["is_ct"][index]:
+                values.sub_(level).div_(width).add_(1)
             values = resample(values.clamp_(0, MAX_VALUE), shape)
             values = values if len(values) == channels else values.mean(0, keepdim=True)
             parts.append(values.expand(channels, *shape))
@@ -97,6 +95,15 @@ class GridScan:
                 len(volume), *slices.shape, *grid.shape[1:3]
             )
         return cuts.transpose(0, 1).flatten(1, 2)
+
+
+def grid_shape(features: Features, plan: Plan) -> tuple[Array, Array]:
+    """Return a scan's shape on the planned grid, and its exact extent in that grid's pixels."""
+    stored = features["box"][1].numpy()
+    extent = stored * features["spacing"].numpy() / plan.pixel
+    shape = extent.round().clip(min=1).astype(int)
+    shape[0] = min(shape[0], stored[0])  # thick slices stay as they are
+    return shape, extent
 
 
 def resample(values: Tensor, shape: Array) -> Tensor:

@@ -36,11 +36,11 @@ class Plan:
         sees_whole: whether a patch covers about a whole image.
         has_volumes: whether the network also gets the neighbouring slices.
         one_object: whether the masks each hold one object, so that only the best one is kept.
-        few_masks: whether fewer than `MANY_MASKS` masks mark anything.
         classes: how many there are, without the background.
         channels: for each sequence, 1 for grey or 3 for colour.
         ct_windows: for each sequence, the Hounsfield level that becomes 1, and how far below it
             0 lies.
+        few_masks: whether fewer than `MANY_MASKS` masks mark anything.
     """
 
     pixel: float
@@ -48,10 +48,10 @@ class Plan:
     sees_whole: bool
     has_volumes: bool
     one_object: bool
-    few_masks: bool
     classes: int
     channels: Sequence[int]
     ct_windows: Sequence[Sequence[float]]
+    few_masks: bool = False
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:

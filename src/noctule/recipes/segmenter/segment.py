@@ -52,7 +52,8 @@ class Segment(FinderRecipe[Sequences]):
             "small 2D U-Net saw the neighbouring slices and the principal components of tokens "
             f"from the frozen network {self.context.backbone}. It was trained on augmented "
             "patches, with cross-entropy and Dice losses. Thin slices were cut and averaged in "
-            f"three planes. Lesions were kept from log-odds of {self.threshold:g}."
+            f"three planes. A lesion was kept only if it reached log-odds of {self.threshold:g}. "
+            "The plan gives the training steps, and the log-odds from which voxels were outlined."
         )
 
     def find_weights(self, runtime: Runtime) -> None:
@@ -134,6 +135,7 @@ class Segment(FinderRecipe[Sequences]):
             ["Pixel size", f"{plan.pixel:.3g}"],
             ["Patch", f"{plan.patch} x {plan.patch} pixels"],
             ["Training steps", f"{self.training.steps_for(plan):,}"],
+            ["Patches with context", f"{plan.context_share:.0%}"],
             ["Outlined from log-odds of", f"{self._outline(plan):g}"],
             ["Kept", "the best object" if plan.one_object else "every lesion"],
         ]

@@ -128,6 +128,8 @@ class LesionResults:
         rates, sensitivities = self.froc(weights)
         right, wrong = (0, 0) if imaginary is None else imaginary
         hits, marked = found + right, lesions + right + wrong
+        clear = total([not s.lesions for s in scans])
+        empty = total([not s.lesions and not s.voxels for s in scans])
         metrics = {
             "sensitivity": ratio(hits, marked),
             "precision": ratio(hits, hits + false + wrong),
@@ -139,7 +141,7 @@ class LesionResults:
             / count,
             "hausdorff_95": mean([s.hausdorff for s in scans]),
             "surface_distance": mean([s.surface_distance for s in scans]),
-            "left_empty": mean([np.nan if s.lesions else s.voxels == 0 for s in scans]),
+            "left_empty": np.where(clear > 0, ratio(empty + right, clear + right + wrong), np.nan),
             **_agreement(weights, *self.sizes),
         }
         if scans[0].kept is not None:

@@ -60,6 +60,8 @@ class LesionReport(TaskReport):
         if main.get("one_object"):
             distance = self._estimate(main, "surface_distance")
             detail = f"The outline lay {distance} {self.unit} from the reference, on average."
+            if main["surface_distance"]["value"] is None:
+                detail = "None of the objects got an outline."
         return [
             f"{self.on_whom()}, {title[0].lower()}{title[1:]}{together} was {self.words(key)}.",
             *self.elsewhere(key),
