@@ -57,8 +57,7 @@ def microbleed_paper(bench):
     )
 
 
-def lesion_speed(bench):
-    """One scan of 364 x 448 x 48 with the models of `lesions` and `microbleed-paper`."""
+def large_scan(bench):
     source = nibabel.load(bench.rows("microbleeds")[0]["path"])
     factors = np.divide(SHAPE, source.shape)
     scan = bench.scratch / "large.nii.gz"
@@ -69,6 +68,12 @@ def lesion_speed(bench):
         ),
         scan,
     )
+    return scan
+
+
+def lesion_speed(bench):
+    """One scan of 364 x 448 x 48 with the models of `lesions` and `microbleed-paper`."""
+    scan = large_scan(bench)
 
     def row(run):
         model = noctule.load(bench.work / run)

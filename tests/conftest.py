@@ -68,3 +68,16 @@ def run(squares, tiny_weights, tmp_path_factory):
     return noctule.train(
         squares, tmp_path_factory.mktemp("run"), set=QUICK, folds=3, positive="spot"
     )
+
+
+@pytest.fixture(scope="session")
+def finder_run(tmp_path_factory):
+    """A finished run of `microbleeds`, beside its scans. Tests must not change it."""
+    from support import BRIEF_FINDERS
+
+    import noctule
+    from noctule.cohort.phantoms import write_lesions
+
+    folder = tmp_path_factory.mktemp("finder")
+    data = write_lesions(folder / "scans", 6)
+    return noctule.train(data, folder / "run", folds=2, set=BRIEF_FINDERS["microbleeds"])

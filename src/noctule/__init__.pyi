@@ -6,6 +6,8 @@ from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.predict import predict as predict
 from .api.report import report as report
+from .api.review import review as review
+from .api.score import score as score
 from .api.train import train as train
 from .estimators.classifiers import ELMClassifier as ELMClassifier
 from .estimators.classifiers import KernelELMClassifier as KernelELMClassifier

@@ -199,6 +199,7 @@ class DemoOptions(Command):
 
     out: Out = "noctule-demo"
     _: KW_ONLY
+    review: Annotated[bool, Help("Find lesions instead, and end in a review of them.")] = False
     overwrite: Overwrite = False
 
 
@@ -219,6 +220,9 @@ class TrainOptions(FitOptions):
         PathLike | None,
         Help("The method. By default it is chosen from the data.", "NAME|FILE.toml"),
     ] = None
+    unlabelled: Annotated[
+        bool, Help("Start a microbleed finder without masks, and propose candidates to review.")
+    ] = False
 
 
 @dataclass(eq=False, kw_only=True)
@@ -259,6 +263,17 @@ class EvaluateOptions(RunOptions, Layout):
 
 
 @dataclass(eq=False)
+class ScoreOptions(Command, Layout):
+    """Compare other masks with a sheet's, such as a second reader's or another tool's."""
+
+    data: Data
+    out: Out
+    _: KW_ONLY
+    predicted_column: Annotated[str, Help("The heading of the masks to score.", "NAME")]
+    overwrite: Overwrite = False
+
+
+@dataclass(eq=False)
 class EmbedOptions(Command, SheetOptions):
     """Write one row of pretrained features for each case, for use in other software."""
 
@@ -280,6 +295,19 @@ class ReportOptions(Command):
     run: Annotated[
         PathLike, Help("The folder that train, evaluate or compare wrote.", "RUN", positional=True)
     ]
+
+
+@dataclass(eq=False)
+class ReviewOptions(Command):
+    """Confirm and correct a run's predictions, on a local page in the browser."""
+
+    run: Annotated[
+        PathLike, Help("The folder that train, predict or evaluate wrote.", "DIR", positional=True)
+    ]
+    _: KW_ONLY
+    port: Annotated[int, Help("The port to listen on. 0 means any free one.", "N")] = 0
+    no_browser: Annotated[bool, Help("Only print the address, and open no browser.")] = False
+    ready: Callable[[str], None] = print
 
 
 @dataclass(eq=False)

@@ -55,7 +55,7 @@ def evaluate(options: EvaluateOptions) -> Run:
             "command": command_line("evaluate", options),
             "notices": notices,
             "external": external.summary(SEED),
-            "cross_validation": model.metadata["cross_validation"],
+            **{key: model.metadata[key] for key in model.metadata.keys() & {"cross_validation"}},
             "left_out": [case.path for case in compress(cohort.cases, seen)],
             "options": {"seed": SEED},
             "audit": asdict(audit_cohort(cohort, None)),

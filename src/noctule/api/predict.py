@@ -2,20 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from noctule.cohort.case import Case
 from noctule.foundation.cluster import connect
-from noctule.foundation.errors import join_words
+from noctule.foundation.errors import count, join_words
+from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Row
 from noctule.options import PredictOptions, as_tuple, command
 from noctule.reporting.blocks import Page, Table
-from noctule.reporting.html import render_summary
+from noctule.reporting.contact_sheet import ContactSheet
+from noctule.reporting.html import render_page, render_summary
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import load
+from noctule.runs.results import REPORT_FILE
 from noctule.runs.runner import Runner
 from noctule.runs.writing import PREDICTIONS_FILE, carried_columns, case_cells, write_predictions
+from noctule.tasks.prediction import Prediction
 
 SHOWN_ROWS = 20
 
@@ -57,6 +62,19 @@ class PredictionTable:
         tables = [Table("Predictions", columns, rows, note)] if done else []
         return Page("Predictions", [headline], [*errors, *self.notes], {"": tables})
 
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+    def page(self, sheet: ContactSheet) -> Page:
+        """Return the report, with each scan's result and picture."""
+        headline = [
+            f"These are the results of {count(len(self), 'scan')}. No reader has confirmed them.",
+            "To do so, run `noctule review` on this folder.",
+        ]
+        failed = [f"{count(len(self.failed), 'scan')} had an error."] if self.failed else []
+        return Page("Predictions", headline, [*failed, *self.notes], {"Scans": [*sheet.blocks()]})
+
     def __iter__(self) -> Iterator[Row]:
         return iter(self.predictions)
 
@@ -73,7 +91,7 @@ class PredictionTable:
 @command(PredictOptions)
 @explaining_gpu_memory()
 def predict(options: PredictOptions) -> PredictionTable:
-    """Write predictions.csv to `out`, and for a lesion finder also masks and lesions.csv.
+    """Write predictions.csv and a report to `out`, and any masks with their lesions.csv.
 
     A scan that cannot be read gets a row with an `error`, and the others are still predicted.
     """
@@ -89,12 +107,22 @@ def predict(options: PredictOptions) -> PredictionTable:
     with connect(options.scheduler) as cluster:
         runner = Runner(task, cluster, options.progress)
         cases = runner.reachable(task.read_inputs(listed.cases))
-        identities = (case_cells(case, carried) for case in cases)
+        sheet = ContactSheet(len(cases))
+
+        def predictions() -> Iterator[tuple[Case, Row, Prediction]]:
+            for case, each in zip(cases, runner.predict(predictor, cases), strict=True):
+                picture = each.arrays.get("picture")
+                caption = each.cells["error"] if picture is None else predictor.caption(each.cells)
+                sheet.add(case.path, caption, picture)
+                sized = replace(case, pixel_mm=case.pixel_mm or options.pixel_mm)
+                yield sized, case_cells(case, carried), each
+
         with folder.writing("predict", listed.files) as staged:
-            predictions = zip(identities, runner.predict(predictor, cases), strict=True)
-            rows = write_predictions(staged, columns, predictions)
-    notes = [task.runtime.hardware.note, *listed.notes, *predictor.notes(cases, rows)]
-    notes += task.input_notes(cases, model.state)
-    if kinds := [f"{kind} ({len(files):,})" for kind, files in listed.passed_over.items() if files]:
-        notes.append(f"Passed over: {join_words(kinds)}.")
-    return PredictionTable(folder.path, rows, list(filter(None, notes)))
+            rows = write_predictions(staged, task, columns, predictions())
+            notes = [task.runtime.hardware.note, *listed.notes, *predictor.notes(cases, rows)]
+            notes += task.input_notes(cases, model.state)
+            if kinds := [f"{kind} ({len(f):,})" for kind, f in listed.passed_over.items() if f]:
+                notes.append(f"Passed over: {join_words(kinds)}.")
+            table = PredictionTable(folder.path, rows, list(filter(None, notes)))
+            write_atomically(staged / REPORT_FILE, render_page(table.page(sheet)))
+    return table

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from noctule.api.unlabelled import train_unlabelled
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort, load_usable_cohort
@@ -47,6 +48,8 @@ MAX_NAMED = 20
 def train(options: TrainOptions) -> Run:
     """Cross-validate a recipe by patient, fit it on all cases, and write the run to `out`."""
     folder = OutputFolder.open(options.out, "train", options.overwrite)
+    if options.unlabelled:
+        return train_unlabelled(options, folder, title_and_command("train", options))
     recipe = None if options.recipe is None else load_recipe(options.recipe, options.set)
     notices: list[str] = []
     with connect(options.scheduler) as cluster:

@@ -74,6 +74,7 @@ def _predict(**given: Any) -> int:
 
     run = _call("predict", given)
     show(run.summary())
+    print(printable(f"Report: {run.report}"))
     return SOME_FAILED if run.failed else 0
 
 
@@ -101,6 +102,14 @@ def _embed(**given: Any) -> int:
 
 def _report(**given: Any) -> int:
     print(printable(f"Report: {_call('report', given)}"))
+    return 0
+
+
+def _review(**given: Any) -> int:
+    def say(text: str, *_: float) -> None:
+        print(printable(text), flush=True)
+
+    _load("review")(progress=say, ready=say, **given)
     return 0
 
 
@@ -135,8 +144,10 @@ COMMANDS: dict[str, tuple[type, Callable[..., int]]] = {
     "predict": (options.PredictOptions, _predict),
     "evaluate": (options.EvaluateOptions, partial(_validate, "evaluate")),
     "compare": (options.CompareOptions, partial(_validate, "compare")),
+    "score": (options.ScoreOptions, partial(_validate, "score")),
     "embed": (options.EmbedOptions, _embed),
     "report": (options.ReportOptions, _report),
+    "review": (options.ReviewOptions, _review),
     "export": (options.ExportOptions, _export),
     "recipes": (RecipesOptions, _recipes),
     "cache": (CacheOptions, _cache),

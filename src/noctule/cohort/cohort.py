@@ -110,7 +110,11 @@ class Cohort:
 
 def load_cohort(data: Any, layout: Layout, progress: Progress = silent) -> Cohort:
     """Read a label sheet, a folder that contains one, or a folder of class folders."""
-    listed = list_labelled(data, layout)
+    return read_cohort(list_labelled(data, layout), layout, progress)
+
+
+def read_cohort(listed: Listing, layout: Layout, progress: Progress) -> Cohort:
+    """Read each listed case, and find the patients and the copies."""
     if classes := parse_classes(layout.mask_classes):
         if not any(case.target.mask for case in listed.cases):
             raise InputError("--mask-classes needs a column of masks. Name it with --mask-column.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import partial
 
-from noctule.cohort.case import Case
+from noctule.cohort.case import PROPOSED_BY, Case
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES
 from noctule.cohort.patients.clues import is_placeholder
@@ -24,12 +24,24 @@ NAME_STEM = r"([^/]+)[-_][^-_/]+$"  # a file name up to its last dash or undersc
 def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
     """Yield a message for each problem, the most serious first."""
     yield from _about_patients(cohort)
+    yield from _about_proposals(cohort)
     yield from cohort.listed.notes
     yield from _about_copies(cohort)
     yield from _about_masks(cohort)
     yield from _about_scans(cohort)
     yield from _about_other_files(cohort)
     yield from _about_small_classes(cohort, folds) if folds else ()
+
+
+def _about_proposals(cohort: Cohort) -> Iterator[str]:
+    targets = [name for role in ("label", "mask") for name in cohort.listed.headings.get(role, ())]
+    if any(name.startswith("predicted") for name in targets):
+        yield "A model proposed these labels. The figures show agreement with it, not accuracy."
+    elif reviewed := sum(bool(case.columns.get(PROPOSED_BY)) for case in cohort.cases):
+        yield (
+            f"A model proposed the labels of {count(reviewed, 'scan')}, and a reader reviewed "
+            "them. They may share that model's mistakes, so the figures may be optimistic."
+        )
 
 
 def conflicting_copies(cohort: Cohort) -> list[Sequence[int]]:

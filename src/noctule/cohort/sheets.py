@@ -133,7 +133,7 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     if not sheet.rows:
         raise InputError(f"{sheet.path} has no rows below its header. Add one row for each scan.")
     rows = [cells + [""] * (len(sheet.header) - len(cells)) for _, cells in sheet.rows]
-    columns = [[cells[index] for cells in rows] for index in range(len(sheet.header))]
+    columns = [[_unescaped(cells[index]) for cells in rows] for index in range(len(sheet.header))]
     unwanted = () if labelled else ("label", "time", "split")
     table = {
         r: [columns[i] for i in each] for r, each in sheet.columns.items() if r not in unwanted
@@ -152,8 +152,10 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     ]
     used = {sheet.columns["path"][0], *(targets if labelled else ())}
     others = {name: columns[i] for i, name in enumerate(sheet.header) if name and i not in used}
-    images = [_sources(sheet, column) for column in table["path"]]
-    masks, regions = (_sources(sheet, table[r][0]) if r in table else {} for r in ("mask", "roi"))
+    images = [named_sources(sheet, column) for column in table["path"]]
+    masks, regions = (
+        named_sources(sheet, table[r][0]) if r in table else {} for r in ("mask", "roi")
+    )
     paths = [
         next(c for c in cells if not _is_blank(c)) for cells in zip(*table["path"], strict=True)
     ]
@@ -190,12 +192,17 @@ def sheet_cases(sheet: Sheet, *, labelled: bool = True) -> list[Case]:
     return cases
 
 
-def _sources(sheet: Sheet, cells: Sequence[str]) -> dict[int, Source]:
+def named_sources(sheet: Sheet, cells: Sequence[str]) -> dict[int, Source]:
     """Return the scan that each cell names, by its row. A blank cell has none."""
     named = {row: cell for row, cell in enumerate(cells) if not _is_blank(cell)}
     files = {row: cell for row, cell in named.items() if cell not in sheet.images}
     found = dict(zip(files, locate([*files.values()], sheet.path.parent), strict=True))
     return {row: sheet.images.get(cell) or Source(found[row]) for row, cell in named.items()}
+
+
+def _unescaped(cell: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running a cell such as -ve."""
+    return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
 
 
 def _is_blank(path: str) -> bool:

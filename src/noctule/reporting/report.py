@@ -56,8 +56,9 @@ class Report(ABC):
         """Return the short form, for a terminal or a notebook."""
         audit = self.metrics["audit"]
         doubts = [*self.metrics["notices"], *self.doubts(), *audit_doubts(audit)]
-        patients = self.metrics.get("cross_validation", audit)["patients"]  # not `extra` ones
-        if patients < FEW_PATIENTS:
+        scored = self.metrics.get("external") or self.metrics.get("cross_validation") or audit
+        patients = scored["patients"]
+        if patients < FEW_PATIENTS and not self.metrics.get("unlabelled"):
             few = count(patients, "patient" if audit["patients_from"] else "image")
             doubts.append(f"With only {few}, read the intervals rather than the figures.")
         if (more := len(doubts) - MAX_DOUBTS) > 0:
@@ -101,10 +102,11 @@ class TaskReport(Report, ABC):
 
     def on_whom(self) -> str:
         """Start a sentence with words such as 'On 953 scans of 209 held-out patients'."""
-        scans, kind = self.main["count"], "new" if "external" in self.metrics else "held-out"
+        scans, kind = self.main["count"], "new " if "external" in self.metrics else "held-out "
+        kind = "" if "scored_column" in self.metrics else kind
         if not self.metrics["audit"]["patients_from"]:
-            return f"On {count(scans, f'{kind} image')} (patients unknown)"
-        return f"On {count(scans, 'scan')} of {count(self.main['patients'], f'{kind} patient')}"
+            return f"On {count(scans, f'{kind}image')} (patients unknown)"
+        return f"On {count(scans, 'scan')} of {count(self.main['patients'], f'{kind}patient')}"
 
     def words(self, key: str) -> str:
         """Return a metric of the main part, with its interval, for a sentence."""
@@ -118,7 +120,7 @@ class TaskReport(Report, ABC):
     def elsewhere(self, key: str) -> list[str]:
         """Return a sentence on this metric in the test set, or in the model's cross-validation."""
         form = self.METRICS[key].form
-        if "external" in self.metrics:
+        if "external" in self.metrics and "cross_validation" in self.metrics:
             earlier = in_words(self.metrics["cross_validation"][key], form)
             return [f"Cross-validation in training had given {earlier}."]
         if test := self.metrics.get("test"):

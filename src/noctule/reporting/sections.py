@@ -22,6 +22,10 @@ from noctule.reporting.blocks import (
 if TYPE_CHECKING:
     from noctule.cohort.cohort import Cohort
 
+INTERVALS = (
+    "95% intervals are percentile intervals of 2,000 resamples of patients, widened for small "
+    "samples; they do not include the variation between training sets."
+)
 MAX_LISTED = 4
 MAX_PICTURES = 12
 
@@ -117,9 +121,7 @@ def methods_blocks(metrics: Metrics) -> Iterator[Block]:
         f"{count(audit['images'], 'scan')}{patients}{f' ({classes})' if classes else ''} with "
         f"Noctule {versions.pop('noctule')}.",
         *metrics["methods"],
-        _validation(metrics),
-        "95% intervals are percentile intervals of 2,000 resamples of patients, widened for small "
-        "samples; they do not include the variation between training sets.",
+        *(() if metrics.get("unlabelled") else (_validation(metrics), INTERVALS)),
         f"Computation ran on {metrics['hardware']} with seed {metrics['options']['seed']} "
         f"({', '.join(f'{name} {version}' for name, version in versions.items())}).",
     ]
@@ -131,6 +133,8 @@ def methods_blocks(metrics: Metrics) -> Iterator[Block]:
 
 def _validation(metrics: Metrics) -> str:
     options, audit = metrics["options"], metrics["audit"]
+    if "scored_column" in metrics:
+        return f"The masks in the column {metrics['scored_column']!r} were scored as they were."
     if "external" in metrics:
         return (
             "The saved model was applied unchanged. Scans and patients that it was trained on "

@@ -16,12 +16,13 @@ from noctule.foundation.types import PathLike
 from noctule.scans.finding import MANIFEST, is_hidden
 
 UNFINISHED = ".unfinished"
+REVIEWED = "reviewed"
 LOCK = ".noctule.lock"
 FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"
 METRICS_FILE = "metrics.json"
 RESUMING = ("train", "compare")
-COMMANDS = (*RESUMING, "predict", "evaluate", "demo")
+COMMANDS = (*RESUMING, "predict", "evaluate", "score", "demo")
 LIKELY_INPUTS = ("predictions.csv", "lesions.csv", "recipe.toml")  # results that users reuse
 
 
@@ -131,10 +132,12 @@ class OutputFolder:
                 )
 
     def _protected(self) -> str:
-        """Describe any other command's training here, which even `overwrite` must not spoil."""
+        """Describe any review or other training here, which even `overwrite` must not spoil."""
         here, previous = self.path.resolve(), self._manifest()[0]
         if previous in RESUMING and previous != self.command:
             return "a trained run" if previous == "train" else "a comparison"
+        if any((self.path / REVIEWED).glob("decisions/*")):
+            return f"a review, in {REVIEWED}"
         if self.command not in RESUMING and any(self.work.rglob("fold-*")):
             return "an unfinished run"
         command, files = replace(self, path=here.parent)._manifest()

@@ -15,6 +15,7 @@ from noctule.foundation.types import Row
 from noctule.reporting.blocks import Block, Figures, Metrics, Page
 from noctule.reporting.comparison import ComparisonReport
 from noctule.reporting.html import render_page, render_summary
+from noctule.reporting.proposals import ProposalsReport
 from noctule.reporting.report import Report
 from noctule.runs.folder import METRICS_FILE, require_known_format
 from noctule.tasks import NAMES, report_type
@@ -57,6 +58,8 @@ class Run:
 
 def report_of(metrics: Metrics) -> Report:
     """Return the writer of these metrics' report."""
+    if metrics.get("unlabelled"):
+        return ProposalsReport(metrics)
     if metrics["task"] != "comparison":
         return report_type(metrics["task"])(metrics)
     measure = metrics["measure"]  # format 1 does not name its task

@@ -1,5 +1,6 @@
 """Writing predictions, and the metrics and figures of those that were scored."""
 
+import json
 import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,10 +17,11 @@ from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import Row
 from noctule.foundation.version import VERSION
 from noctule.reporting.sections import audit_pictures
-from noctule.runs.folder import FORMAT_VERSION
+from noctule.runs.cases import CASES_FILE, case_line
+from noctule.runs.folder import FORMAT_VERSION, UNFINISHED
 from noctule.runs.results import Run, save_run
 from noctule.tasks.base import Task
-from noctule.tasks.evaluation import Evaluation
+from noctule.tasks.evaluation import Evaluation, HeldOutCase
 from noctule.tasks.prediction import Prediction
 
 PREDICTIONS_FILE = "predictions.csv"
@@ -27,23 +29,24 @@ PREDICTIONS_FILE = "predictions.csv"
 
 def write_predictions(
     folder: Path,
+    task: Task,
     columns: Mapping[str, Sequence[str]],
-    predictions: Iterable[tuple[Row, Prediction]],
+    predictions: Iterable[tuple[Case, Row, Prediction]],
 ) -> list[Row]:
     """Write each prediction as it arrives, and return only the rows of predictions.csv.
 
     Args:
         columns: the columns of each CSV file, by its name.
-        predictions: each with the cells that identify its case, which all its rows get.
+        predictions: each with its case, and the cells that identify that, which all its rows get.
     """
     written = []
     with ExitStack() as stack:
         files = {}
-        for name in columns:
+        for name in (*columns, CASES_FILE):
             file = (folder / name).open("w", encoding="utf-8", errors="replace", newline="")
             files[name] = stack.enter_context(file)
-            file.write(csv_line(columns[name]))
-        for identity, prediction in predictions:
+            file.write(csv_line(columns[name]) if name in columns else _run_line(task, folder))
+        for case, identity, prediction in predictions:
             for name, content in prediction.files.items():
                 write_atomically(folder / name, content)
             for name, rows in {PREDICTIONS_FILE: [prediction.cells], **prediction.tables}.items():
@@ -52,7 +55,27 @@ def write_predictions(
                     files[name].write(csv_line(cells.values()))
                     if name == PREDICTIONS_FILE:
                         written.append(cells)
+            if identity.get("repeat", 1) == 1:
+                lesions = prediction.tables.get("lesions.csv", ())
+                files[CASES_FILE].write(
+                    case_line(case, prediction.cells, lesions, prediction.arrays)
+                )
     return written
+
+
+def _run_line(task: Task, staged: Path) -> str:
+    """Describe the run for a review. Its own folder tells later whether it was moved."""
+    parts = staged.resolve().parts
+    at = len(parts) - 1 - parts[::-1].index(UNFINISHED)
+    run = {
+        "format_version": FORMAT_VERSION,
+        "noctule_version": VERSION,
+        "folder": str(Path(*parts[:at], *parts[at + 2 :])),
+        "task": task.name,
+        "recipe": task.recipe.model_dump(mode="json"),
+        "metadata": {key: task.metadata[key] for key in task.metadata if key != "cross_validation"},
+    }
+    return json.dumps(run) + "\n"
 
 
 def write_scored(
@@ -69,6 +92,18 @@ def write_scored(
         metrics: the other entries of metrics.json, with each part's summary under its name.
     """
     held_out = [each for part in parts.values() for each in part.held_out]
+    rows = write_held_out(folder, task, cohort, held_out)
+    metrics = run_metrics(task, cohort, metrics)
+    name, main = next(iter(parts.items()))
+    figures = main.figures(metrics[name])
+    figures["Cohort"] = [*figures.get("Cohort", ()), *audit_pictures(cohort, metrics["audit"])]
+    return Run(folder, save_run(folder, metrics, figures), rows)
+
+
+def write_held_out(
+    folder: Path, task: Task, cohort: Cohort, held_out: Sequence[HeldOutCase]
+) -> list[Row]:
+    """Write the predictions of a cohort's cases, and return the rows of predictions.csv."""
     has_folds = any(each.repeat for each in held_out)
     first = ["path", "patient", "fold"] if has_folds else ["path", "patient"]
     last = ["repeat"] if any(each.repeat > 1 for each in held_out) else []
@@ -77,28 +112,29 @@ def write_scored(
     columns = {name: [*first, *own, *last] for name, own in tables.items()}
     carried = carried_columns(cohort.listed, columns[PREDICTIONS_FILE])
     columns[PREDICTIONS_FILE] += carried
-    identified = (
-        ({"fold": e.fold, "repeat": e.repeat or 1, **case_cells(e.case, carried)}, e.prediction)
-        for e in held_out
-    )
-    rows = write_predictions(folder, columns, identified)
+
+    def identified(each: HeldOutCase) -> tuple[Case, Row, Prediction]:
+        cells = {"fold": each.fold, "repeat": each.repeat or 1, **case_cells(each.case, carried)}
+        return each.case, cells, each.prediction
+
+    return write_predictions(folder, task, columns, map(identified, held_out))
+
+
+def run_metrics(task: Task, cohort: Cohort, metrics: Row) -> Row:
+    """Add the entries of metrics.json that say what ran, and where."""
     versions = {name: version(name) for name in ("torch", "timm", "numpy", "scipy")}
     hardware = task.runtime.hardware
-    metrics = {
+    return {
         **metrics,
         "notices": [*metrics["notices"], *filter(None, [hardware.note])],
         "recipe": task.recipe.recipe,
         "task": task.name,
-        **task.describe(cohort),
         "citations": task.recipe.citations,
+        **task.describe(cohort),
         "format_version": FORMAT_VERSION,
         "hardware": f"{hardware.device.type.upper()} in {str(hardware.dtype).split('.')[-1]}",
         "versions": {"noctule": VERSION, "Python": platform.python_version(), **versions},
     }
-    name, main = next(iter(parts.items()))
-    figures = main.figures(metrics[name])
-    figures["Cohort"] = [*figures.get("Cohort", ()), *audit_pictures(cohort, metrics["audit"])]
-    return Run(folder, save_run(folder, metrics, figures), rows)
 
 
 def title_of(data: Any) -> str:

@@ -17,10 +17,11 @@ NON_SCAN_SUFFIXES = (
     *(".xls", ".xlsx", ".xlsm", ".ods", ".html", ".htm", ".css", ".js", ".log", ".toml", ".yaml"),
     *(".yml", ".py", ".ipynb", ".r", ".m", ".sh", ".bat", ".exe", ".dll", ".jar", ".ini", ".inf"),
     *(".ico", ".lnk", ".url", ".db", ".bval", ".bvec", ".rtf", ".md5", ".safetensors"),
+    ".jsonl",
 )
 NON_SCAN_NAMES = ("readme", "license", "licence", "changes", "version", "lockfile")
 MANIFEST = ".noctule.json"  # marks a folder of Noctule's results
-RESULT_FOLDERS = ("heat_maps", "predicted_masks")
+RESULT_FOLDERS = ("heat_maps", "predicted_masks", "reviewed")
 NOT_SCANS = "files that are not scans"
 ARCHIVES = "archives"
 UNKNOWN_FILES = "files of an unknown kind"

@@ -62,14 +62,28 @@ def upright(scan: Scan, plane: Plane | None = "axial") -> Reorientation:
     If `plane` is None, the plane of the thick slices is used, or axial if there are none.
     """
     if scan.affine is None:
-        return Reorientation((2, 0, 1), (False,) * 3, scan.pixels.shape)
-    spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
-    directions, is_2d = scan.affine[:3, :3] / spacing, scan.pixels.ndim == 2
-    target, axes = PLANES[plane or "axial"], []
+        return across(scan, 2)
+    spacing, is_2d = np.linalg.norm(scan.affine[:3, :3], axis=0), scan.pixels.ndim == 2
     if is_2d or (plane is None and spacing.max() > THICK_SLICE_RATIO * np.median(spacing)):
-        axes = [2 if is_2d else int(spacing.argmax())]
-        target = max(PLANES.values(), key=lambda each: abs(each[0] @ directions[:, axes[0]]))
-    alignment = target @ directions
+        return across(scan, 2 if is_2d else int(spacing.argmax()))
+    return _completed(scan, PLANES[plane or "axial"] @ _directions(scan.affine), [])
+
+
+def across(scan: Scan, axis: int) -> Reorientation:
+    """Return how to show the slices across one axis of a scan's array."""
+    if scan.affine is None:
+        axes = (axis, *(other for other in range(3) if other != axis))
+        return Reorientation(axes, (False,) * 3, scan.pixels.shape)
+    alignments = (plane @ _directions(scan.affine) for plane in PLANES.values())
+    return _completed(scan, max(alignments, key=lambda each: abs(each[0, axis])), [axis])
+
+
+def _directions(affine: Array) -> Array:
+    return np.asarray(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+
+
+def _completed(scan: Scan, alignment: Array, axes: list[int]) -> Reorientation:
+    """Choose the remaining axes, given the cosines between the view's axes and the array's."""
     for cosines in abs(alignment[len(axes) :]):
         axes.append(max(set(range(3)) - set(axes), key=cosines.__getitem__))
     return Reorientation(

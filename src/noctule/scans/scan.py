@@ -83,6 +83,11 @@ class Scan:
             return volume
         return float(abs(np.linalg.det(self.affine[:3, :3])))
 
+    @property
+    def pixel_mm2(self) -> float:
+        """Return the pixel area of a 2D scan, or NaN."""
+        return math.prod(self.voxel_mm[:2]) if self.pixels.ndim == 2 else math.nan
+
     def with_pixel_size(self, millimetres: float | None) -> "Scan":
         """Return the scan with this pixel size, unless its file already states one.
 

@@ -172,6 +172,10 @@ class Predictor(ABC):
     ) -> Sequence[Prediction | UnreadableError]:
         """Predict a batch of cases. Their features are extracted here, unless they are given."""
 
+    @abstractmethod
+    def caption(self, cells: Row) -> str:
+        """Return a prediction in a few words, for its `picture`."""
+
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
         """Yield sentences on anything in the finished rows that the user should know of."""
         return iter(())

@@ -25,6 +25,11 @@ class FinderRecipe(Recipe, ABC, Generic[Image]):
     scores_any_voxel: ClassVar[bool] = False
     takes_several: ClassVar[bool] = False  # sequences and classes
 
+    @property
+    def needs_masks(self) -> bool:
+        """Whether it has nothing to learn from unless real lesions are marked."""
+        return True
+
     @abstractmethod
     def open(self, scans: Sequence[Scan | None], *, in_pixels: bool, volumes: bool) -> Image:
         """Orient a case's scans, for a model that works `in_pixels` or not, of `volumes` or not."""

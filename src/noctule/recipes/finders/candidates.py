@@ -1,5 +1,6 @@
 """Finders that score candidates with an ELM, and the training steps that they share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -89,6 +90,10 @@ def spot_threshold(training: Training, out_of_fold: dict[int, Tensor]) -> Tensor
         kept = separate_spots(points.numpy(), scores.numpy(), targets["spacing"].numpy())
         scans.append((targets["matches"].numpy()[kept], scores.numpy()[kept]))
         lesions += int(targets["lesions"])
+    if scans and "proposals" in targets:  # without masks, there is no F1
+        wanted = sum(float(training.samples[row].targets["proposals"]) for row in out_of_fold)
+        best = np.sort(np.concatenate([scores for _, scores in scans]))[::-1][: math.ceil(wanted)]
+        return torch.tensor([float(best.min(initial=best.max(initial=0)))])
     return torch.tensor([best_f1_threshold(scans, lesions) if scans else 0.0])
 
 

@@ -44,6 +44,10 @@ class Microbleeds(CandidateRecipe):
     network_steps: int = Field(default=0, ge=0)  # models of format 1 have no networks
     elm: HardNegativeSettings
 
+    @property
+    def needs_masks(self) -> bool:
+        return not self.implants
+
     def summary(self) -> str:
         implants = ", with synthetic lesions added to training" if self.implants else ""
         networks = " Small networks on the rings added their score." if self.network_steps else ""
@@ -51,7 +55,7 @@ class Microbleeds(CandidateRecipe):
             f"Up to {self.candidates:,} {self.polarity} spots in each scan were described by ring "
             "profiles in three slices, and scored by an extreme learning machine of "
             f"{self.elm.hidden_nodes} nodes refitted on hard negatives{implants}.{networks} "
-            "The threshold maximised F1 in inner folds of patients."
+            "The threshold was chosen in inner folds of patients."
         )
 
     def extract(

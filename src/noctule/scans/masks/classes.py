@@ -4,7 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from noctule.foundation.errors import InputError
+from noctule.foundation.types import Array
 
 MAX_CLASSES = 32  # each takes a map of the whole scan in memory
 MAX_VALUE = 65_535
@@ -35,3 +38,9 @@ def parse_classes(given: str | Mapping[Any, Any] | Sequence[str] | None) -> Mask
     if len(classes) > MAX_CLASSES:
         raise InputError(f"--mask-classes takes up to {MAX_CLASSES} classes. Name fewer.")
     return classes
+
+
+def stored_values(labels: Array, classes: MaskClasses) -> Array:
+    """Turn class numbers into the user's own values, or into booleans if there are no classes."""
+    values = [0, *(own[0] for own in classes.values())]
+    return np.array(values, np.min_scalar_type(max(values)))[labels] if classes else labels > 0

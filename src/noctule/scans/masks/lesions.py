@@ -64,6 +64,11 @@ def split_by(numbers: Array, rows: Array) -> dict[int, Array]:
     return dict(zip(distinct.tolist(), np.split(rows[order], starts[1:]), strict=False))
 
 
+def central_voxel(voxels: Array) -> Array:
+    """Return the one of (n, 3) voxels that lies nearest to their mean."""
+    return np.asarray(voxels[abs(voxels - voxels.mean(0)).sum(1).argmin()])
+
+
 def longest_diameter(voxels: Array, spacing: Array) -> float:
     """Return the distance between the two farthest of (n, 3) voxels, plus one pixel."""
     points = voxels * spacing

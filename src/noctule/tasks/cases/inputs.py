@@ -52,6 +52,9 @@ class Branch:
         return features if not self.prefix and len(keys) == len(features) else _Part(features, keys)
 
 
+Opened = dict[Branch, Any] | UnreadableError
+
+
 @dataclass(frozen=True, eq=False)
 class _Part(Mapping[str, Tensor]):
     """Some features under other keys. Those that wait on disk stay there until they are used."""
@@ -129,7 +132,13 @@ class Inputs:
         self, cases: Sequence[Case], cache: FeatureCache | None = None, *, pad: bool = False
     ) -> list[Features | UnreadableError]:
         """Return each case's features, or why it is unreadable. See `FeatureLoader` on `pad`."""
-        opened = list(map(self.open, cases))
+        return self.extract(list(map(self.open, cases)), cache, pad=pad)
+
+    def extract(
+        self, opened: Sequence[Opened], cache: FeatureCache | None = None, *, pad: bool = False
+    ) -> list[Features | UnreadableError]:
+        """Do the rest of `load` for cases that are open."""
+        opened = [each if isinstance(each, UnreadableError) else {**each} for each in opened]
         ready = [each for each in opened if not isinstance(each, UnreadableError)]
         for branch in self.branches:
             if isinstance(branch.model, ClassifierRecipe):
@@ -146,7 +155,7 @@ class Inputs:
             for each in opened
         ]
 
-    def open(self, case: Case) -> dict[Branch, Any] | UnreadableError:
+    def open(self, case: Case) -> Opened:
         """Return the `Views` of each image branch that the case has, and the others' features."""
         try:
             scans: dict[int | None, Scan | None] = {
@@ -176,13 +185,14 @@ class Inputs:
                 inputs[branch] = region_views(scan, place, view, whole=branch.kind == "context")
         return inputs
 
-    def main_view(self, case: Case, arrays: Mapping[str, Array]) -> Array | None:
+    def main_view(self, case: Case | Opened, arrays: Mapping[str, Array]) -> Array | None:
         """Return the view that a prediction's heat map belongs to, if it can still be read."""
-        opened = self.open(case)
+        opened = self.open(case) if isinstance(case, Case) else case
         if isinstance(opened, UnreadableError):
             return None
         views: Views = opened[self.branches[int(arrays["branch"])]]
-        return np.asarray(views.images[arrays["views"][0]])
+        strongest = arrays["views"][0]
+        return np.asarray(views.images[strongest if strongest >= 0 else len(views.images) // 2])
 
     def _read(self, case: Case, image: int) -> Scan | None:
         if (source := case.inputs.get(input_name(image))) is None:

@@ -16,7 +16,7 @@ from noctule.foundation.errors import InputError, count
 from noctule.foundation.types import Array, Row
 from noctule.options import OutputOptions
 from noctule.recipes.classifiers.base import SCORED_TOGETHER, stacked
-from noctule.scans.drawing import encode_picture, with_heat
+from noctule.scans.drawing import as_rgb, encode_picture, with_heat
 from noctule.scans.reading import UnreadableError
 from noctule.tasks.base import Predictor
 from noctule.tasks.prediction import Prediction
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 DECIDING_VIEWS = 3
 DECIDING_SHARE = 1 / 4  # a view with less of the strongest view's evidence decided nothing
+MAX_WORDS = 6  # of the columns in a caption
 HEAT_SIDE = 32  # all maps get one size, since searched networks differ from fold to fold
 
 
@@ -76,13 +77,28 @@ class CasePredictor(Predictor):
     def predict(
         self, cases: Sequence[Case], features: Sequence[Features] | None
     ) -> list[Prediction | UnreadableError]:
-        loaded = [*(features or map(self._usable, cases, self.inputs.load(cases)))]
+        opened = [] if features else list(map(self.inputs.open, cases))
+        loaded = [*(features or map(self._usable, cases, self.inputs.extract(opened)))]
         readable = [each for each in loaded if not isinstance(each, UnreadableError)]
         outputs = iter(self._outputs(readable) if readable else ())
-        return [
-            each if isinstance(each, UnreadableError) else self._predict(case, each, next(outputs))
-            for case, each in zip(cases, loaded, strict=True)
-        ]
+        results: list[Prediction | UnreadableError] = []
+        for row, (case, each) in enumerate(zip(cases, loaded, strict=True)):
+            if isinstance(each, UnreadableError):
+                results.append(each)
+                continue
+            arrays = next(outputs)
+            if opened and (view := self.inputs.main_view(opened[row], arrays)) is not None:
+                arrays["picture"] = view
+            results.append(self._predict(case, each, arrays))
+        return results
+
+    def caption(self, cells: Row) -> str:
+        if (chance := cells.get(f"p_{cells.get('predicted')}")) is not None:
+            words = f"{cells['predicted']} ({chance:.0%})"
+        else:
+            shown = (name for name in self.task.columns if not name.startswith("predicted_"))
+            words = ", ".join(f"{name} {_short(cells[name])}" for name in islice(shown, MAX_WORDS))
+        return words + (", unfamiliar" if cells.get("unfamiliar") else "")
 
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
         if unfamiliar := sum(row.get("unfamiliar") == 1 for row in rows):
@@ -141,11 +157,17 @@ class CasePredictor(Predictor):
             cells["deciding_slices"] = " ".join(str(slices[v]) for v in arrays["views"] if v >= 0)
         if any(self.familiar):
             cells["unfamiliar"] = int(arrays["novelty"] > 1)
-        has_heat = self.options.explain and arrays["heat"].size
-        if has_heat and (view := self.inputs.main_view(case, arrays)) is not None:
-            cells["heat_map"] = f"heat_maps/{case.id}.png"
-            files[cells["heat_map"]] = encode_picture(with_heat(view, arrays["heat"]), "PNG")
+        if (view := arrays.get("picture")) is not None:
+            has_heat = self.options.explain and arrays["heat"].size
+            arrays["picture"] = with_heat(view, arrays["heat"]) if has_heat else as_rgb(view)
+            if has_heat:
+                cells["heat_map"] = f"heat_maps/{case.id}.png"
+                files[cells["heat_map"]] = encode_picture(arrays["picture"], "PNG")
         return Prediction(cells, arrays, files=files)
+
+
+def _short(cell: object) -> str:
+    return f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 1000 else str(cell)
 
 
 def _evidence(maps: Tensor | None) -> dict[str, Array]:

@@ -65,7 +65,8 @@ class LesionEvaluation(Evaluation):
             zip(self.first_repeat, results.scans, strict=False),
             key=lambda scan: scan[1].dice + (not scan[1].errors) if one_object else -scan[1].errors,
         )
-        charts = [froc_chart(summary, results)] if summary["lesions"] and not one_object else []
+        has_curve = summary["lesions"] and "sensitivity_at_2" in summary and not one_object
+        charts = [froc_chart(summary, results)] if has_curve else []
         pictures = galleries(worst_first, self.task.open_marked, one_object=one_object)
         return {
             "Results": [*charts, self._sizes_chart()],

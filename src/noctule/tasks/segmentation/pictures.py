@@ -12,10 +12,15 @@ from noctule.features.lesions.image import UprightImage
 from noctule.foundation.errors import count
 from noctule.foundation.types import Array
 from noctule.reporting.blocks import Gallery, Picture, jpeg, short_path
-from noctule.scans.masks.lesions import borders, number_lesions, split_by, unpack_labels
+from noctule.scans.masks.lesions import (
+    borders,
+    central_voxel,
+    number_lesions,
+    split_by,
+    unpack_labels,
+)
 from noctule.tasks.evaluation import HeldOutCase
 from noctule.tasks.segmentation.metrics import ScanScore
-from noctule.tasks.segmentation.scoring import central_voxel
 
 MAX_SCANS = 12
 MAX_PICTURES = 18
@@ -43,23 +48,27 @@ def galleries(
             (truth, unpack_labels(arrays["labels"], image.shape)),
             short_path(scan.case.path),
         )
-        areas = sum(np.count_nonzero(each, axis=(1, 2)) for each in marks)
-        busiest = int(np.argmax(areas)) if np.any(areas) else len(truth) // 2
         title = f"{score.found} of {score.lesions} found, {score.false} false"
         if one_object:
             title = f"Dice {score.dice:.2f}" if score.lesions else "No reference outline"
-        found[WHOLE].append(Picture(_draw(image, marks, [busiest]), title, path))
+        found[WHOLE].append(Picture(jpeg(overview(image, marks)), title, path))
         for name, places in (
             {} if one_object else _close_ups(arrays["points"], score, truth > 0)
         ).items():
             for point, title in places[:each_scan]:
                 where = f"{path} at {', '.join(map(str, image.turn.indices(point[None])[0]))}"
-                found[name].append(Picture(_draw(image, marks, point), title, where))
+                found[name].append(Picture(jpeg(_draw(image, marks, point)), title, where))
     note = "Green outlines the reference, and orange the prediction."
     for name in (WHOLE, "Hits", "Misses", "False positives"):
         if found[name]:
             yield Gallery(name, found[name][:MAX_PICTURES], note)
             note = ""
+
+
+def overview(image: UprightImage, marks: Sequence[Array]) -> Array:
+    """Draw the slice with most outline. `marks` are any reference, and then the prediction."""
+    areas = sum(np.count_nonzero(each, axis=(1, 2)) for each in marks)
+    return _draw(image, marks, [int(np.argmax(areas)) if np.any(areas) else image.shape[0] // 2])
 
 
 def _close_ups(points: Array, score: ScanScore, truth: Array) -> dict[str, list[tuple[Array, str]]]:
@@ -83,7 +92,7 @@ def _close_ups(points: Array, score: ScanScore, truth: Array) -> dict[str, list[
     }
 
 
-def _draw(image: UprightImage, marks: Sequence[Array], place: Sequence[int] | Array) -> str:
+def _draw(image: UprightImage, marks: Sequence[Array], place: Sequence[int] | Array) -> Array:
     """Draw a whole slice if `place` is (slice,), or a close-up if it is a voxel."""
     shape, steps = np.array(image.shape[1:]), image.spacing[1:]
     centre, span = shape / 2, (shape * steps).max()
@@ -100,9 +109,9 @@ def _draw(image: UprightImage, marks: Sequence[Array], place: Sequence[int] | Ar
 
     grey = cut(image.grey(int(place[0])), Image.Resampling.BICUBIC)
     pixels = np.repeat((grey * TISSUE_GREY).clip(0, 255).astype(np.uint8)[..., None], 3, axis=2)
-    for labels, colour in zip(marks, (REFERENCE, PREDICTED), strict=True):
+    for labels, colour in zip(marks, (REFERENCE, PREDICTED)[-len(marks) :], strict=True):
         shown = cut(labels[place[0]], Image.Resampling.NEAREST)
         # The line runs just outside each class, so that it hides nothing of a small lesion.
         outside = shown != np.unique(shown[shown > 0])[:, None, None]
         pixels[borders(outside).any(0)] = colour
-    return jpeg(pixels)
+    return pixels

@@ -18,7 +18,7 @@ from noctule.foundation.errors import InputError, count, join_words, short_messa
 from noctule.foundation.types import Row
 from noctule.options import OutputOptions
 from noctule.recipes.finders.detections import Detections
-from noctule.scans.masks.classes import MaskClasses
+from noctule.scans.masks.classes import MaskClasses, stored_values
 from noctule.scans.masks.files import encode_mask
 from noctule.scans.masks.lesions import number_lesions, pack_labels, split_by
 from noctule.scans.reading import UnreadableError
@@ -26,6 +26,7 @@ from noctule.scans.scan import Scan
 from noctule.tasks.base import Predictor
 from noctule.tasks.prediction import Prediction
 from noctule.tasks.segmentation.dicom_seg import require_highdicom, to_dicom_seg
+from noctule.tasks.segmentation.pictures import overview
 
 if TYPE_CHECKING:
     from noctule.tasks.segmentation.task import Segmentation
@@ -45,7 +46,7 @@ class LesionPredictor(Predictor):
 
     A scored prediction's arrays are the `points`, `scores`, `diameters`, `detected` and packed
     `labels` of its `Detections`, with `voxel_mm3` and `voxel_size`. Points are indices into the
-    `UprightImage`. Any other prediction has the `mask` on the scan's own grid.
+    `UprightImage`. Any other prediction has the `mask` on the scan's own grid, and a `picture`.
     """
 
     takes = ("dicom_seg", "region", "pixel_mm")
@@ -63,7 +64,8 @@ class LesionPredictor(Predictor):
             raise InputError(f"--pixel-mm is {options.pixel_mm}. Give a size above 0, such as 0.5.")
         if options.dicom_seg:
             require_highdicom()
-        task.recipe.find_weights(task.runtime)
+        if state:
+            task.recipe.find_weights(task.runtime)
         self.task, self.state = task, unnest(state, "recipe", task.runtime.hardware.device)
         self.box = None if options.region is None else _parse_box(options.region)
 
@@ -98,22 +100,26 @@ class LesionPredictor(Predictor):
         if skipped := sum(row.get("dicom_seg") == row["error"] == "" for row in rows):
             yield f"Only a DICOM series gets a DICOM SEG, so {count(skipped, 'scan')} got none."
 
-    def _predict(self, case: Case, features: Features | None) -> Prediction:
-        task, case = self.task, replace(case, pixel_mm=case.pixel_mm or self.options.pixel_mm)
-        scan, image = task.open(case)
+    def detect(
+        self, case: Case, scan: Scan, image: UprightImage, features: Features | None
+    ) -> Detections:
+        """Find the lesions of a case that is open."""
+        task = self.task
         if features is None:
             task.require_dimensions(case, scan.pixels.ndim)
             _require_no_mask(case, scan, task.classes)
             features = task.recipe.extract(image, task.runtime, self._region(scan, image))
         try:
-            detections = task.recipe.detect(self.state, features, image, task.runtime)
+            return task.recipe.detect(self.state, features, image, task.runtime)
         except InputError as error:
             raise UnreadableError(case.source.path, str(error)) from None
+
+    def _predict(self, case: Case, features: Features | None) -> Prediction:
+        task, case = self.task, replace(case, pixel_mm=case.pixel_mm or self.options.pixel_mm)
+        scan, image = task.open(case)
+        detections = self.detect(case, scan, image, features)
         labels = image.turn.undo(detections.labels)
-        values = [0, *(own[0] for own in task.classes.values())]
-        mask = (
-            np.array(values, np.min_scalar_type(max(values)))[labels] if values[1:] else labels > 0
-        )
+        mask = stored_values(labels, task.classes)
         suffix, content = encode_mask(mask, scan)
         files = {f"predicted_masks/{case.id}{suffix}": content}
         cells = _scan_cells(scan, detections, *files)
@@ -146,7 +152,13 @@ class LesionPredictor(Predictor):
             zip(lesions, _main_classes(detections), strict=False) if task.classes else ()
         ):
             row["class"] = [*task.classes][number - 1]
+        if not self.scored:
+            arrays["picture"] = overview(image, [detections.labels])
         return Prediction(cells, arrays, {"lesions.csv": lesions}, files)
+
+    def caption(self, cells: Row) -> str:
+        volume = cells["lesion_volume_mm3"]
+        return count(cells["lesion_count"], "lesion") + (f", {volume:,.0f} mm³" if volume else "")
 
     def _region(self, scan: Scan, image: UprightImage) -> Tensor | None:
         if self.box is None:
@@ -166,7 +178,7 @@ def _scan_cells(scan: Scan, detections: Detections, mask_file: str) -> Row:
         "predicted_mask": mask_file,
         "stages": " > ".join(f"{left} {name.replace('_', ' ')}" for name, left in stages.items()),
         "voxels": voxels,
-        "area_mm2": _cell(round(voxels * _pixel_area(scan), 3)),
+        "area_mm2": _cell(round(voxels * scan.pixel_mm2, 3)),
         "voxel_mm": steps if scan.spacing else "",
     }
 
@@ -189,7 +201,7 @@ def _lesion_rows(
         detections.scores.astype(float).round(6),
         detections.detected.astype(int),
         detections.sizes,
-        (detections.sizes * _pixel_area(scan)).round(3),
+        (detections.sizes * scan.pixel_mm2).round(3),
         np.arange(len(indices)) + 1,
         np.where(is_in_mm, diameters, np.nan),
         np.where(in_pixels, diameters, np.nan),
@@ -204,10 +216,6 @@ def _main_classes(detections: Detections) -> Iterator[int]:
     classes = split_by(numbers[marked], detections.labels[marked])
     for number in numbers[tuple(detections.points[detections.detected].T)].tolist():
         yield int(np.bincount(classes[number]).argmax()) if number else 1
-
-
-def _pixel_area(scan: Scan) -> float:
-    return math.prod(scan.voxel_mm[:2]) if scan.pixels.ndim == 2 else math.nan
 
 
 def _cell(value: float) -> float | str:

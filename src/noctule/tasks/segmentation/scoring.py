@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import (
     box_around,
+    central_voxel,
     longest_diameter,
     number_lesions,
     split_by,
@@ -72,11 +73,6 @@ def compare_class(ours: Array, truth: Array, spacing: Array) -> dict[str, Array]
     points = np.array([*map(central_voxel, parts)], int).reshape(-1, 3)
     detections = {"scores": np.zeros(len(points)), "detected": np.ones(len(points), bool)}
     return detections | compare_outlines(ours, truth, points, spacing)
-
-
-def central_voxel(voxels: Array) -> Array:
-    """Return the one of (n, 3) voxels that lies nearest to their mean."""
-    return np.asarray(voxels[abs(voxels - voxels.mean(0)).sum(1).argmin()])
 
 
 def _distances(voxels: Array, others: Array, spacing: Array) -> Array:

@@ -191,7 +191,7 @@ class Segmentation(Task):
         settings = self.recipe.model_dump(exclude=FIT_SETTINGS)
         scans = [(each.digest, each.spacing, each.affine, each.tags) for each in profile.images]
         own = (case.split, [*case.inputs], profile.mask, scans)
-        key = repr((code_checksum(), settings, self.runtime, self.metadata, own))
+        key = repr((code_checksum(), type(self), settings, self.runtime, self.metadata, own))
         if not (arrays := cache and cache.load(cache.entry(key))):
             arrays = self._prepare(case)
             if cache:
@@ -243,9 +243,8 @@ class Segmentation(Task):
             "methods": [self.recipe.summary(), SURFACES, MATCHING],
         }
 
-    def _prepare(self, case: Case) -> State:
-        image, labels = self.open_marked(case)
-        features = self.recipe.extract(image, self.runtime)
+    def truth_of(self, case: Case, image: UprightImage, labels: Array) -> State:
+        """Return the targets that every recipe gets, and that scoring needs."""
         truth = {
             "truth": pack_labels(labels),
             "shape": image.shape,
@@ -254,9 +253,13 @@ class Segmentation(Task):
             "lesions": number_lesions(labels > 0)[1],
             "extra": case.split == "extra",
         }
-        tensors = {name: torch.tensor(value) for name, value in truth.items()}
+        return {name: torch.tensor(value) for name, value in truth.items()}
+
+    def _prepare(self, case: Case) -> State:
+        image, labels = self.open_marked(case)
+        features = self.recipe.extract(image, self.runtime)
         own = self.recipe.targets(image, labels, features, self.runtime)
-        return nest(features=features, targets={**own, **tensors})
+        return nest(features=features, targets={**own, **self.truth_of(case, image, labels)})
 
 
 def _dice_cell(score: ScanScore) -> float | str:
@@ -265,7 +268,10 @@ def _dice_cell(score: ScanScore) -> float | str:
 
 def _has_several(cohort: Cohort) -> bool:
     """Return whether the cases have several sequences or classes."""
-    return max(len(cohort.listed.headings["path"]), len(cohort.cases[0].target.mask_classes)) > 1
+    return (
+        max(len(cohort.listed.headings.get("path", ())), len(cohort.cases[0].target.mask_classes))
+        > 1
+    )
 
 
 def _require_one_unit(cohort: Cohort) -> None:

@@ -1,0 +1,73 @@
+// The worklist, and the list of a scan's candidates or labels. Users' text only ever becomes text.
+
+import { CLASS_COLOURS } from "./pane.js";
+
+const ROW = 42; // pixels, as in the style sheet
+export const $ = (id) => document.getElementById(id);
+
+function element(tag, text = "", className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+// The end of a path, which is what tells scans apart.
+export const shortPath = (path, most) => path.length > most ? `…${path.slice(1 - most)}` : path;
+
+// Only the visible rows exist, so that thousands of scans cost nothing.
+export function drawWorklist(cases, number, open) {
+  const box = $("worklist"), done = cases.filter((each) => each.status === "finished").length;
+  $("progress-text").textContent = `${done.toLocaleString("en")} of ${cases.length.toLocaleString("en")} finished`;
+  Object.assign($("progress"), { max: cases.length, value: done });
+  $("rows").style.height = `${ROW * cases.length}px`;
+  const first = Math.floor(box.scrollTop / ROW), visible = cases.slice(first, first + box.clientHeight / ROW + 2);
+  $("rows").replaceChildren(...visible.map((each, place) => {
+    const row = element("div", "", `row ${each.status}`);
+    row.append(element("span", shortPath(each.path, 25)), element("small", each.summary));
+    Object.assign(row, { title: each.path, ariaCurrent: each.number === number, onpointerdown: () => open(each.number) });
+    row.style.top = `${ROW * (first + place)}px`;
+    return row;
+  }));
+}
+
+export function reveal(place) {
+  const box = $("worklist");
+  box.scrollTop = Math.min(Math.max(box.scrollTop, ROW * (place + 1) - box.clientHeight), ROW * place);
+}
+
+function drawItems(items) {
+  $("items").replaceChildren(...items.map(({ name, detail, className, current, choose }) => {
+    const item = element("li");
+    item.append(element("span", name), element("span", detail, className));
+    return Object.assign(item, { ariaCurrent: current, onclick: choose });
+  }));
+  $("items").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+}
+
+export function drawLesions(view, choose) {
+  drawItems(view.listed.map((lesion) => {
+    const score = lesion.score === null ? "" : `score ${lesion.score.toFixed(2)}`;
+    const origin = { mask: `your mask, ${score || "missed"}`, reader: "added" }[lesion.origin] ?? score;
+    const idle = lesion.origin === "lower" ? "lower" : "erased";
+    const detail = lesion.voxels || lesion.decision === "rejected" || lesion.decision === "unsure" ? lesion.decision : idle;
+    const name = `${view.lesions.indexOf(lesion) + 1}. ${origin}`;
+    return { name, detail, className: detail, current: lesion === view.selected, choose: () => choose(lesion) };
+  }));
+}
+
+export function drawLabels(classes, { cells, result }, choose) {
+  const current = result ? result.label : cells.label ?? cells.predicted;
+  drawItems(classes.map((name, place) => ({
+    name: `${place + 1}. ${name}`,
+    detail: `${(100 * cells[`p_${name}`]).toFixed(0)}%`,
+    current: name === current,
+    choose: () => choose(name),
+  })));
+}
+
+export function fillChoices(select, names, coloured) {
+  select.replaceChildren(...names.map((name, place) => {
+    const option = new Option(name, place);
+    if (coloured) option.style.color = CLASS_COLOURS[place % CLASS_COLOURS.length];
+    return option;
+  }));
+  select.hidden = names.length < 2;
+}
