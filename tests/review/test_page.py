@@ -167,7 +167,7 @@ def test_labels_are_confirmed_and_corrected(run, visit, tmp_path):
             paths.append(page.inner_text("#path"))
             press(page, step)
         paths.append(page.inner_text("#path"))
-        page.click("#items li:has-text('spot')")
+        page.dblclick("#items li:has-text('spot')")
         press(page, "2", "z")
         page.locator("#heat").wait_for()
         assert page.inner_text("#progress-text") == "4 of 48 finished"

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reviews import ask, reviewing
-from support import BRIEF_FINDERS, QUICK, changed_sheet, read_sheet
+from support import BRIEF_FINDERS, QUICK, changed_sheet, read_sheet, write_sheet
 
 import noctule
 from noctule import InputError
@@ -50,7 +50,7 @@ def test_a_finished_review_trains_as_it_is_and_changes_nothing_else(folder, find
     with pytest.raises(InputError, match="more candidate"):
         act(session, 1, "finish")
     for number in range(4):
-        act(session, number, "accept-rest")
+        act(session, number, "decide-rest")
         act(session, number, "finish")
     rows, theirs = (read_sheet(folder / n) for n in ("reviewed/labels.csv", "predictions.csv"))
     for row, prediction in zip(rows, theirs, strict=True):
@@ -69,7 +69,7 @@ def test_a_finished_review_trains_as_it_is_and_changes_nothing_else(folder, find
 
 def test_undo_goes_back_through_a_finish_and_a_restart(folder):
     session = Session(folder)
-    act(session, 1, "accept-rest")
+    act(session, 1, "decide-rest")
     whole = act(session, 1, "finish")["result"]
     act(session, 1, "decide", lesion=1, decision="unsure")
     assert read_sheet(folder / "reviewed/labels.csv") == []
@@ -94,7 +94,7 @@ def test_a_full_disk_or_another_tab_loses_nothing(folder, monkeypatch):
         patch.setattr(os, "fsync", full)
         act(session, 1, "stroke", points=[(9, 9, 9)])
     assert session.show(1)["lesions"] == saved
-    act(session, 1, "accept-rest")
+    act(session, 1, "decide-rest")
     with monkeypatch.context() as patch:
         patch.setattr(type(session.results), "write_sheet", full)
         assert "could not be written" in act(session, 1, "finish")["note"]
@@ -115,7 +115,7 @@ def test_a_scored_run_starts_from_the_users_own_masks(finder_run, tmp_path):
     for number, lesion in enumerate(session.show(2)["lesions"], 1):
         if lesion["origin"] == "model":
             act(session, 2, "decide", lesion=number, decision="rejected")
-    act(session, 2, "accept-rest")
+    act(session, 2, "decide-rest")
     truth = nibabel.load(finder_run.folder.parent / "scans/2-mask.nii.gz").get_fdata()
     np.testing.assert_array_equal(mask_of(folder, act(session, 2, "finish")["result"]), truth)
 
@@ -135,6 +135,32 @@ def test_labels_are_corrected_and_stay_text(squares, tiny_weights, tmp_path):
     assert read_sheet(run.folder / "reviewed/labels.csv")[0]["label"] == "'+ve"
     audit = noctule.check(run.folder / "reviewed")
     assert (audit.classes, audit.patients) == ({"+ve": 25, "-ve": 22}, 24)
+
+
+def test_the_sheets_own_columns_and_patients_survive(run, squares, tmp_path):
+    def change(index, row):
+        person = {"patient": "", "Patient Name": f"Name {index // 2}"}
+        return person | {"split": "test", "second": f"{tmp_path.name}.txt"}
+
+    (tmp_path / f"{tmp_path.name}.txt").touch()
+    data = changed_sheet(squares, tmp_path / "labels.csv", change)
+    rows = [row | {"path": os.path.relpath(row["path"], tmp_path)} for row in read_sheet(data)]
+    session = Session(noctule.predict(run, write_sheet(data, rows[:8]), tmp_path / "out").folder)
+    for number in range(8):
+        act(session, number, "finish", label=session.classes[number // 4])
+    audit = noctule.check(reviewed := tmp_path / "out/reviewed")
+    assert (audit.patients, audit.splits) == (4, {"train": 8})
+    row = read_sheet(reviewed / "labels.csv")[0]
+    assert (row["sheet_label"], (reviewed / row["second"]).is_file()) == (rows[0]["label"], True)
+    assert "Name 0" not in (tmp_path / "out/cases.jsonl").read_text()
+
+
+def test_drawing_on_an_unsure_lesion_accepts_it(folder):
+    session = Session(folder)
+    (lesion, *_) = act(session, 1, "decide", lesion=1, decision="unsure")["lesions"]
+    points = [lesion["point"], np.add(lesion["point"], [6, 0, 0]).tolist()]
+    (after, *_) = act(session, 1, "stroke", points=points)["lesions"]
+    assert (after["decision"], after["voxels"] > lesion["voxels"]) == ("accepted", True)
 
 
 def test_a_run_may_move_with_its_scans_and_what_is_wrong_is_named(finder_run, tmp_path):

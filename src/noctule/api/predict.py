@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from noctule.cohort.case import Case
+from noctule.cohort.case import Case, spelling_key
+from noctule.cohort.patients.columns import without_names
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import count, join_words
 from noctule.foundation.files import write_atomically
@@ -110,12 +111,14 @@ def predict(options: PredictOptions) -> PredictionTable:
         sheet = ContactSheet(len(cases))
 
         def predictions() -> Iterator[tuple[Case, Row, Prediction]]:
-            for case, each in zip(cases, runner.predict(predictor, cases), strict=True):
+            results = runner.predict(predictor, cases)
+            for case, reviewed, each in zip(
+                cases, _for_review(cases, options), results, strict=True
+            ):
                 picture = each.arrays.get("picture")
                 caption = each.cells["error"] if picture is None else predictor.caption(each.cells)
                 sheet.add(case.path, caption, picture)
-                sized = replace(case, pixel_mm=case.pixel_mm or options.pixel_mm)
-                yield sized, case_cells(case, carried), each
+                yield reviewed, case_cells(case, carried), each
 
         with folder.writing("predict", listed.files) as staged:
             rows = write_predictions(staged, task, columns, predictions())
@@ -126,3 +129,13 @@ def predict(options: PredictOptions) -> PredictionTable:
             table = PredictionTable(folder.path, rows, list(filter(None, notes)))
             write_atomically(staged / REPORT_FILE, render_page(table.page(sheet)))
     return table
+
+
+def _for_review(cases: Sequence[Case], options: PredictOptions) -> Iterator[Case]:
+    """Yield the cases with their pixel size, and a pseudonym if only a name tells their patient."""
+    people = {"": ""}
+    for case in cases:
+        headings = sorted(case.columns.keys() - without_names(case.columns))
+        name = spelling_key(" ".join(case.columns[heading] for heading in headings))
+        patient = case.patient or people.setdefault(name, f"person {len(people)}")
+        yield replace(case, patient=patient, pixel_mm=case.pixel_mm or options.pixel_mm)

@@ -47,7 +47,8 @@ def in_parallel(
             yield _wait_for_result(pending.popleft())
     finally:
         abandoned.set()
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close this generator in one of the pool's own threads.
+        pool.shutdown(getattr(_worker, "stop", None) is not abandoned, cancel_futures=True)
 
 
 def _wait_for_result(future: Future[Result]) -> Result:

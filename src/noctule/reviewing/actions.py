@@ -25,7 +25,7 @@ class Action(Settings):
         label: the reader's label, or none for unsure.
     """
 
-    do: Literal["decide", "accept-rest", "add", "stroke", "finish", "undo"]
+    do: Literal["decide", "decide-rest", "add", "stroke", "finish", "undo"]
     version: int
     lesion: int = Field(default=0, ge=0)
     decision: Literal["accepted", "rejected", "unsure"] = "accepted"
@@ -47,8 +47,8 @@ def lesion_event(action: Action, lesions: Lesions, values: Array, sign: float | 
         voxels = grow(values, seed, spacing, sign)
         return lesions.painting(voxels[lesions.standing(voxels) == 0], number, action.kind or 1)
 
-    if action.do == "accept-rest":
-        return {"lesions": undecided(lesions), "decision": "accepted"}
+    if action.do == "decide-rest":
+        return {"lesions": undecided(lesions), "decision": action.decision}
     if action.do == "decide":
         if not 0 < action.lesion < new:
             raise InputError("Choose a candidate first.")
@@ -69,7 +69,7 @@ def lesion_event(action: Action, lesions: Lesions, values: Array, sign: float | 
         raise InputError("That place lies outside the scan.")
     if action.do == "add":
         return grown(voxels[0], new) | {"point": voxels[0].tolist()}
-    # A stroke extends the lesion that it touches, and otherwise starts a new one.
+    # A stroke extends the lesion that it touches, which accepts it, or else starts a new one.
     touched = lesions.touching(voxels)
     number = action.lesion if action.lesion in touched else next(iter(touched), new)
     if action.kind:

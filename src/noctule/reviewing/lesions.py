@@ -84,9 +84,9 @@ class Lesions:
         flat = np.sort(np.ravel_multi_index(tuple(voxels.T), self.shown.shape))
         firsts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
         runs = [*flat[firsts].tolist(), *np.diff(firsts, append=len(flat)).tolist()]
-        event: Row = {"voxels": runs, "class": kind, "lesions": [number] if kind else []}
-        if kind and number > len(self.list):
-            event |= {"point": _middle(voxels), "decision": "accepted"}
+        event: Row = {"voxels": runs, "class": kind}
+        if kind:
+            event |= {"lesions": [number], "point": _middle(voxels), "decision": "accepted"}
         return event
 
     def standing(self, voxels: Array) -> Array:

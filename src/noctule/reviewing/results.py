@@ -103,20 +103,31 @@ class Results:
         row |= {"patient": case.patient, **cells, PROPOSED_BY: self.run["recipe"]["recipe"]}
         if case.pixel_mm:
             row["pixel_mm"] = case.pixel_mm
-        target = "mask" if "mask" in cells else "label"
-        replaced = {*map(heading_key, [*row, *self.columns.get(target, ())])}
+        written = {*map(heading_key, [*sources, "patient", PROPOSED_BY])}
+        taken, clinical = {*map(heading_key, row)}, self.columns.get("clinical", ())
         for heading, cell in case.columns.items():
-            if heading in self.columns.get("clinical", ()):
+            key = heading_key(heading)
+            if heading in clinical:
                 row[heading] = cell
-            elif heading_key(heading) not in replaced and not _plays(heading, [target, "pixel_mm"]):
-                # Under its own name, such a column would be taken for the scan or the target.
-                is_taken = _plays(heading, ["path", "label", "mask"])
-                row[f"sheet_{heading}" if is_taken else heading] = cell
+            elif key not in written and not _plays(key, ["pixel_mm"]):
+                # Under its own name, such a column would get a role in training.
+                is_taken = key in taken or _plays(key, ["path", "label", "mask", "split"])
+                row[f"sheet_{heading}" if is_taken else heading] = _moved(cell, case, base)
         return row
 
 
-def _plays(heading: str, roles: Sequence[str]) -> bool:
-    return any(re.fullmatch(each, heading_key(heading)) for r in roles for each in SYNONYMS[r])
+def _plays(key: str, roles: Sequence[str]) -> bool:
+    return any(re.fullmatch(each, key) for r in roles for each in SYNONYMS[r])
+
+
+def _moved(cell: str, case: Case, base: Path) -> str:
+    """Return a cell, with its path made relative to `base` if it names a file beside the scan."""
+    scan = case.source.path.as_posix()
+    if re.search(r"[/\\]|\.[A-Za-z]", cell) and scan.endswith(case.posix_path):
+        file = Path(scan.removesuffix(case.posix_path), cell.replace("\\", "/"))
+        if os.path.lexists(file):
+            return _relative(file, base)
+    return cell
 
 
 def _relative(path: Path, base: Path) -> str:

@@ -37,7 +37,7 @@ function drawItems(items) {
   $("items").replaceChildren(...items.map(({ name, detail, className, current, choose }) => {
     const item = element("li");
     item.append(element("span", name), element("span", detail, className));
-    return Object.assign(item, { ariaCurrent: current, onclick: choose });
+    return Object.assign(item, { ariaCurrent: current, onclick: (event) => event.detail < 2 && choose() });
   }));
   $("items").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
@@ -48,7 +48,7 @@ export function drawLesions(view, choose) {
     const origin = { mask: `your mask, ${score || "missed"}`, reader: "added" }[lesion.origin] ?? score;
     const idle = lesion.origin === "lower" ? "lower" : "erased";
     const detail = lesion.voxels || lesion.decision === "rejected" || lesion.decision === "unsure" ? lesion.decision : idle;
-    const name = `${view.lesions.indexOf(lesion) + 1}. ${origin}`;
+    const name = `${view.lesions.indexOf(lesion) + 1}. ${origin}${lesion.voxels ? `, ${lesion.voxels.toLocaleString("en")} vx` : ""}`;
     return { name, detail, className: detail, current: lesion === view.selected, choose: () => choose(lesion) };
   }));
 }

@@ -36,7 +36,8 @@ function say(message) {
 }
 
 const viewer = new Viewer(view, {
-  edit: (action) => step(async () => {
+  edit: (action, drawnOn = view.number) => step(async () => {
+    if (drawnOn !== view.number) throw new Error("The page had moved on, so your last drawing was not saved.");
     const [number] = (await save(action)).changed;
     if (number) view.chosen = number - 1;
     if (action.do === "add") choose(view.selected);
@@ -58,13 +59,9 @@ async function open(number) {
   Object.assign(view, { number, chosen: -1, sequence: 0 });
   reveal(place());
   say("");
-  try {
-    view.scan = await get(`cases/${number}`);
-  } catch (error) {
-    view.scan = null;
-    viewer.close();
-    throw error;
-  }
+  viewer.close();
+  view.scan = null;
+  view.scan = await get(`cases/${number}`);
   const { scans, hasHeat, status, summary } = view.scan;
   Object.assign(run.cases[place()], { status, summary });
   fillChoices($("sequence"), scans.map((each) => each.name));
@@ -109,8 +106,8 @@ async function decide(decision) {
 
 const proposed = () => view.scan?.result?.label ?? view.scan?.cells.label ?? view.scan?.cells.predicted;
 
-async function finish(label) {
-  const { note } = run.hasMasks && view.scan?.result ? {} : await save({ do: "finish", label });
+async function finish(label, keep = false) {
+  const { note } = keep && view.scan?.result ? {} : await save({ do: "finish", label });
   const next = onwards(run.cases, place()).find((each) => each.status !== "finished");
   if (next) await open(next.number);
   if (note) say(note);
@@ -143,8 +140,9 @@ const digit = (number) => () => {
 
 const DECISIONS = {
   a: () => decide("accepted"), r: () => decide("rejected"), u: () => decide("unsure"),
-  A: () => run.hasMasks && countLeft() && save({ do: "accept-rest" }),
-  Enter: () => finish(run.hasMasks ? null : proposed()),
+  A: () => countLeft() && save({ do: "decide-rest" }),
+  R: () => countLeft() && save({ do: "decide-rest", decision: "rejected" }),
+  Enter: () => finish(run.hasMasks ? null : proposed(), true),
   z: undo,
   ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((number) => [number, digit(number)])),
 };
@@ -155,7 +153,11 @@ const VIEWS = {
   0: () => { viewer.open(run.hasMasks, false); choose(view.selected); },
   v: tool("v"), c: tool("c"), b: tool("b"), e: tool("e"), "[": brush(-1), "]": brush(1),
   o: () => { view.outline = !view.outline; },
-  l: () => { view.lower = !view.lower; if (!view.selected || !countLeft()) choose(view.listed.find(isOpen)); },
+  l: () => {
+    view.lower = !view.lower;
+    if (!view.listed.includes(view.selected)) view.chosen = -1;
+    if (!view.selected || !countLeft()) choose(view.listed.find(isOpen));
+  },
   m: () => { view.projection = { none: "min", min: "max", max: "none" }[view.projection]; },
   p: () => viewer.nextPlane(),
   s: () => showSequence((view.sequence + 1) % view.scan.scans.length),
@@ -187,6 +189,8 @@ async function draw() {
   else drawLabels(run.classes, view.scan, (label) => step(() => finish(label)));
   const pressed = { v: false, c: false, b: false, e: false, [view.tool]: true, o: view.outline, l: view.lower, m: view.projection !== "none" };
   for (const [key, isOn] of Object.entries(pressed)) document.querySelector(`[data-key=${key}]`).ariaPressed = isOn;
+  $("confirm").textContent = `Confirm ${proposed()}`;
+  $("about").classList.toggle("open", Boolean(view.scan.cells.unfamiliar));
   $("projection").textContent = view.projection === "max" ? "MIP" : "MinIP";
   $("finish").classList.toggle("ready", !countLeft() && !view.scan.result);
   [$("kind").value, $("sequence").value] = [view.kind - 1, view.sequence];
@@ -201,7 +205,7 @@ const openFromList = (number) => step(() => open(number));
 addEventListener("keydown", (event) => {
   const isUndo = (event.ctrlKey || event.metaKey) && event.key === "z";
   // Caps Lock must not turn one decision into all of them.
-  const key = event.key.length > 1 || (event.shiftKey && event.key === "A") ? event.key : event.key.toLowerCase();
+  const key = event.key.length > 1 || (event.shiftKey && event.key in DECISIONS) ? event.key : event.key.toLowerCase();
   if ($("help").open || event.target.matches("input[type=number]") || !(key in ANYWHERE || key in VIEWS)) return;
   if ((event.ctrlKey || event.metaKey || event.altKey) && !isUndo) return;
   event.preventDefault();
@@ -210,7 +214,13 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("beforeunload", (event) => $("saved").textContent === "Saving..." && event.preventDefault());
 addEventListener("resize", () => run && drawWorklist(run.cases, view.number, openFromList));
-for (const button of document.querySelectorAll("[data-key]")) button.onclick = () => press(button.dataset.key);
+for (const button of document.querySelectorAll("[data-key]")) {
+  button.onclick = (event) => {
+    button.blur();
+    // The second click of a double click would decide on what nobody has seen.
+    if (event.detail < 2 || !(button.dataset.key in DECISIONS)) press(button.dataset.key);
+  };
+}
 for (const control of document.querySelectorAll("header :is(input, select)")) control.addEventListener("change", () => control.blur());
 $("worklist").onscroll = () => drawWorklist(run.cases, view.number, openFromList);
 $("kind").onchange = () => { view.kind = Number($("kind").value) + 1; };

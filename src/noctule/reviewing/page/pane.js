@@ -1,9 +1,9 @@
 // One canvas that shows a slice. A place is [i, j, k] in the file's array, whole at a voxel's centre.
 
 const COLOURS = { open: "#ffb340", accepted: "#4cd88a", rejected: "#ff6b6b", unsure: "#b79bff" };
-export const CLASS_COLOURS = ["#ff6b9d", "#58c4ff", "#ffe14d", "#7dffb0", "#d59bff", "#ff9d4d"];
+export const CLASS_COLOURS = ["#58c4ff", "#ffe14d", "#ff7de9", "#7dffb0", "#d59bff", "#ff9d4d"];
 const REGION = { decision: "open", extent: [Infinity, Infinity, Infinity] }; // of a case with a label
-const LINE = 1.5, SMALL = 8, RING = 12; // in screen pixels
+const SMALL = 8, RING = 12; // in screen pixels
 
 export class Pane {
   constructor(canvas) {
@@ -96,11 +96,12 @@ export class Pane {
       if (isSmall(lesion)) continue;
       const column = at % width, row = (at - column) / width, x = left + column * wide, y = top + row * tall;
       const ends = (other, inside) => !inside || owners[other] !== owners[at] || classes[other] < classes[at];
+      const thick = lesion === view.selected ? 2 : 1;
       const lines = [
-        ends(at - 1, column > 0) && [x - LINE, y, LINE, tall],
-        ends(at + 1, column < width - 1) && [x + wide, y, LINE, tall],
-        ends(at - width, row > 0) && [x, y - LINE, wide, LINE],
-        ends(at + width, row < height - 1) && [x, y + tall, wide, LINE],
+        ends(at - 1, column > 0) && [x - thick, y, thick, tall],
+        ends(at + 1, column < width - 1) && [x + wide, y, thick, tall],
+        ends(at - width, row > 0) && [x, y - thick, wide, thick],
+        ends(at + width, row < height - 1) && [x, y + tall, wide, thick],
       ].filter(Boolean);
       if (lines.length) style(lesion, classes[at]);
       for (const line of lines) context.fillRect(...line);
