@@ -27,14 +27,10 @@ def _table(runs):
 def lesions(bench):
     """Our candidate finders, over 5 folds of patients."""
     data = bench.data / "microbleeds"
-    rows = [row | {"split": "train"} for row in bench.rows("microbleeds")] + [
-        row | {"split": "extra"} for row in bench.rows("microbleed-slices")
-    ]
     runs = {
         "microbleeds": ("microbleeds", data, {}),
         "without the networks": ("microbleeds-elm", data, {"set": {"network_steps": 0}}),
         "without synthetic lesions": ("microbleeds-plain", data, {"set": {"implants": 0}}),
-        "with microbleed-slices as extra rows": ("extra", bench.sheet("extra", rows), {}),
         "ms-flair": ("ms-lesions", bench.data / "ms-flair", {"recipe": "ms-lesions"}),
     }
     _table({title: bench.run("train", *run, **options) for title, (*run, options) in runs.items()})

@@ -21,7 +21,10 @@ def test_every_keyword_is_an_option_and_survives_the_command_line(name):
     for option, about in documented(kind):
         value = VALUES.get(about.value, "a b;$x") if about.value else True
         given[option.name] = [value, "c"] if about.many else value
-    assert given.keys() - {"json"} == inspect.signature(function).parameters.keys() - {"progress"}
+    assert given.keys() - {"json"} == inspect.signature(function).parameters.keys() - {
+        "progress",
+        "ready",
+    }
     assert issubclass(kind, Command) == ("progress" in inspect.signature(function).parameters)
     assert all(f"{option}: " in function.__doc__ for option in given.keys() - {"json"})
     for unrepeated in ("split_by", "overwrite", "device", "scheduler", "title"):

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.usefixtures("tiny_weights")
 
 def test_the_run_holds_what_the_design_promises(run, squares):
     assert {file.name for file in run.folder.glob("[!.]*")} == {
+        "cases.jsonl",
         "model.safetensors",
         "metrics.json",
         "figures.json",
@@ -225,7 +226,12 @@ def test_nothing_of_the_user_is_overwritten_unasked_or_removed_at_all(run, squar
     assert (tmp_path / "predictions.csv").read_text() == "mine"
     noctule.predict(run, squares, tmp_path, overwrite=True, explain=True)
     noctule.predict(run, squares, tmp_path, overwrite=True)
-    assert {file.name for file in tmp_path.rglob("[!.]*.*")} == {"notes.txt", "predictions.csv"}
+    assert {file.name for file in tmp_path.rglob("[!.]*.*")} == {
+        "notes.txt",
+        "predictions.csv",
+        "report.html",
+        "cases.jsonl",
+    }
     with pytest.raises(InputError, match="holds a trained run"):
         noctule.predict(run, squares, run.folder, overwrite=True)
 

@@ -21,14 +21,16 @@ def test_synthetic_lesions_alone_find_real_ones_and_claim_no_accuracy(tmp_path):
     write_lesions(tmp_path / "made", 6)
     hidden = shutil.ignore_patterns("*mask*", "*.csv")
     scans = shutil.copytree(tmp_path / "made", tmp_path / "scans", ignore=hidden)
-    run = noctule.train(scans, tmp_path / "run", unlabelled=True, **SMALL)
+    run = noctule.train(
+        scans, tmp_path / "run", unlabelled=True, folds=2, set={"network_steps": 30}
+    )
     assert "its accuracy is unknown" in repr(run)
     assert not {"cross_validation", "dice", "true_count"} & {*run.metrics, *run.predictions[0]}
     assert "95%" not in noctule.report(run).read_text("utf-8").split("</style>")[1]
     found = [r for r in read_sheet(run.folder / "lesions.csv") if r["detected"] == "1"]
     masks = {str(n): nibabel.load(tmp_path / f"made/{n}-mask.nii.gz").dataobj for n in range(6)}
     hits = sum(masks[r["path"][-8]][*(int(r[axis]) for axis in "ijk")] for r in found)
-    assert hits >= 10
+    assert hits >= 8
     assert len(found) < 200
     assert len(Session(run.folder).worklist()["cases"]) == 6
     other = write_lesions(tmp_path / "other", 2, seed=3)

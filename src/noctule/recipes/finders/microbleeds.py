@@ -1,6 +1,8 @@
 """Our finder of small round lesions."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
-from noctule.elm.hard_negatives import HardNegativeSettings, margins
+from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.features.lesions.implants import implant_spots
@@ -20,19 +22,22 @@ from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
 from noctule.recipes.finders.candidates import (
     INNER_FOLDS,
+    MAX_ROWS,
     CandidateRecipe,
     fit_hard_negatives,
     inner_splits,
     joined_examples,
     spot_threshold,
 )
-from noctule.recipes.finders.detections import Detections, detect_spots
+from noctule.recipes.finders.detections import Detections, detect_spots, separate_spots
 from noctule.validation.matching import Reference
 
 ON_LESION_MM = 1.2  # a candidate this close is on the lesion, allowing for about one voxel
 UNSURE_MM = 5.0  # a candidate this close to a lesion is not a clear negative, so it is ignored
 IMPLANTS_AT_ONCE = 250  # more would crowd a brain, so they go into further copies of it
 NETWORK_WEIGHT = 0.25  # of the networks' logit, which is added to the ELM's margin
+LIKELY = 0.5  # without masks, this share of the proposals are not taken for negatives
+STIFF_RIDGE = 1.0  # for each row
 HARD_SHARE = 0.02  # the networks see negatives beyond this share of the ELM's ranks ever less often
 
 
@@ -88,6 +93,8 @@ class Microbleeds(CandidateRecipe):
         }
 
     def fit(self, training: Training) -> Checkpoint:
+        if "proposals" in training.samples[0].targets:
+            training = self._without_likely_lesions(training)
         state, out_of_fold = fit_hard_negatives(training, self.elm)
         for number, (network, scored) in enumerate(self._fit_networks(training, state)):
             state = {**state, **nest(**{f"network{number}": network})}
@@ -118,6 +125,31 @@ class Microbleeds(CandidateRecipe):
             synthetic = Reference(places, np.ones(len(places), int), image.spacing)
             found = found[torch.from_numpy(synthetic.match(found.numpy(), ON_LESION_MM) > 0)]
             yield describe_spots(implanted, found, self.sign)
+
+    def _without_likely_lesions(self, training: Training) -> Training:
+        """Without masks, real lesions are among the negatives. Leave out the likeliest ones.
+
+        They are found by a model that is too stiff to learn to reject them.
+        """
+        _, rows, positive = joined_examples(training, "rows", "positive")
+        kept = subsample(positive, MAX_ROWS)[0]
+        stiff = self.elm.model_copy(update={"rounds": 1, "ridge": STIFF_RIDGE * len(kept)})
+        learner = HardNegativeELM.of(rows[kept], positive[kept], stiff, training.seed)
+        weights = torch.where(positive[kept], (~positive).sum() / positive.sum().clamp(min=1), 1)
+        state, samples = learner.fit(weights, torch.ones(len(kept), dtype=torch.bool))[0], []
+        for sample in training.samples:
+            points, targets = sample.features["points"].numpy(), sample.targets
+            scores, spacing = (
+                margins(state, sample.features["features"]),
+                targets["spacing"].numpy(),
+            )
+            best = separate_spots(points, scores.numpy(), spacing)
+            best = points[best[: math.ceil(LIKELY * targets["proposals"])]]
+            near = Reference(best, np.ones(len(best), int), spacing).match(points, UNSURE_MM)
+            left_out = torch.from_numpy(np.flatnonzero(near))
+            changed = {**targets, "weights": targets["weights"].index_fill(0, left_out, 0)}
+            samples.append(replace(sample, targets=changed))
+        return replace(training, samples=samples)
 
     def _fit_networks(self, training: Training, elm: State) -> Iterator[tuple[State, list[int]]]:
         """Yield a network for each inner fold, with the rows that it has not seen."""
