@@ -30,7 +30,6 @@ def lesions(bench):
     runs = {
         "microbleeds": ("microbleeds", data, {}),
         "without the networks": ("microbleeds-elm", data, {"set": {"network_steps": 0}}),
-        "without synthetic lesions": ("microbleeds-plain", data, {"set": {"implants": 0}}),
         "ms-flair": ("ms-lesions", bench.data / "ms-flair", {"recipe": "ms-lesions"}),
     }
     _table({title: bench.run("train", *run, **options) for title, (*run, options) in runs.items()})

@@ -1,5 +1,6 @@
 """`demo`: a real run on synthetic scans."""
 
+from functools import partial
 from pathlib import Path
 
 from noctule.api.predict import predict
@@ -35,5 +36,5 @@ def demo(options: DemoOptions) -> Run:
         return train(data, out, title=TITLE, **shared)
     run = train(data, out, title=TITLE, recipe="microbleeds", folds=2, **shared)
     found = predict(run, folder.path / "new-scans", folder.path / "found", **shared)
-    review(found.folder, progress=options.progress)
+    review(found.folder, progress=options.progress, ready=partial(print, flush=True))
     return run

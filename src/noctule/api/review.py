@@ -20,7 +20,7 @@ from noctule.runs.folder import LOCK
 def review(options: ReviewOptions) -> Path:
     """Serve the page until Ctrl-C, and return the path of the sheet of finished scans.
 
-    `ready` is called with the page's address. By default it is printed.
+    `ready` is called with the page's address, and by default prints it.
     """
     folder = Path(options.run).expanduser()
     folder = folder.parent if folder.is_file() else folder
