@@ -17,7 +17,7 @@ TASKS = {
     "test": [
         [[*INSTALL, ".[dev]"]],
         [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports"]],
-        [["mypy"], ["pytest", "-n", "2", "--dist", "loadfile"]],
+        [["mypy"], ["pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]],
     ],
 }
 

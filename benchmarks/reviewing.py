@@ -29,7 +29,7 @@ def reader(bench):
     """microbleeds from no masks. A reader, played from the true masks, decides on each proposal and
     adds nothing. Each round trains on the review before it. A scan is proposed by a model that has
     not seen its patient, and a place that the reader has judged needs no second decision."""
-    truth, seen = {}, {}
+    truth, seen, confirmed = {}, {}, set()
     for row in bench.rows("microbleeds"):
         scan = noctule.read_scan(row["path"])
         inside = read_mask(row["mask"], scan).inside
@@ -43,33 +43,36 @@ def reader(bench):
         name, source = f"reader-{number}", bench.work / f"reader-{number - 1}/reviewed"
         bench.run("train", name, source if number > 1 else data, unlabelled=number == 1)
         shutil.rmtree(bench.work / name / "reviewed", ignore_errors=True)
-        session, found, curves = Session(bench.work / name), 0, []
+        session, curves = Session(bench.work / name), []
         thresholds = np.linspace(-2, 4, 1200)
         for case, each in enumerate(session.cases):
             reference = truth[each.case.source.path.name]
-            points, scores, _ = map(np.array, zip(*each.candidates, strict=True))
+            points, scores = each.candidates["point"], each.candidates["score"]
             curves.append(tally(reference.match(points), scores, thresholds))
-            found += _decide(session, case, reference, seen.setdefault(each.case.patient, []))
+            found = _decide(session, case, reference, seen.setdefault(each.case.patient, []))
+            confirmed.update((each.case.patient, lesion) for lesion in found)
         hits, false = np.sum(curves, axis=0) / [
             [sum(r.count for r in truth.values())],
             [len(truth)],
         ]
         at = [f"{hits[false <= rate].max():.0%}" for rate in (2, 8)]
-        return [number, *at, sum(map(len, seen.values())), found]
+        return [number, *at, sum(map(len, seen.values())), len(confirmed)]
 
     header = ["Round", "Found at 2 false candidates a scan", "At 8", "Decisions so far"]
     table([*header, "Lesions confirmed"], map(play, (1, 2)))
 
 
 def _decide(session, case, reference, judged):
-    """Review one scan, and return how many true lesions it then has."""
+    """Review one scan, and return the true lesions among the new proposals."""
 
     def act(do, **more):
         session.act(case, Action(do=do, version=session.journals[case].version, **more))
 
     found = set()
     for number, lesion in enumerate(session.show(case)["lesions"], 1):
-        if lesion["origin"] != "lower":
+        if lesion["origin"] == "mask":  # the reader accepted it in the round before
+            act("decide", lesion=number, decision="accepted")
+        elif lesion["origin"] == "model":
             place = np.array(lesion["point"]) * reference.spacing
             if not any(np.linalg.norm(place - other) < 3 for other in judged):
                 judged.append(place)
@@ -77,7 +80,7 @@ def _decide(session, case, reference, judged):
             act("decide", lesion=number, decision="accepted" if match else "rejected")
             found.add(match)
     act("finish")
-    return len(found - {0})
+    return found - {0}
 
 
 def review_speed(bench):

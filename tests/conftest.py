@@ -1,17 +1,29 @@
 """Shared fixtures. Most tests use tiny networks with random weights, and so need no download."""
 
+import gc
 import os
+from functools import cache
 
 import pytest
 from hypothesis import settings
 from support import QUICK, TINY_RESNET, TINY_VIT
 
-from noctule.cohort.copies import signatures
+from noctule.cohort.copies import search
+from noctule.cohort.copies.signatures import Miniature
+from noctule.validation import bootstrap
+
+SLOWEST = ("test_every_task", "test_devices", "test_processes", "test_manual", "test_recipes")
 
 # pytest already runs one process on each core, and idle OpenMP threads would spin beside them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(50_000)  # torch's million objects make each full collection slow
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that no core waits for another at the end."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,17 +33,26 @@ def _private_folders(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _landmarks_are_found_once():
+def _pictures_are_compared_once():
     """Hundreds of runs read the same few pictures, and this is most of the time that takes."""
-    find, found = signatures.find_landmarks, {}
+    shrink, found = Miniature.of, {}
 
-    def remembered(square, aspect):
-        key = (hash(square.tobytes()), aspect)
+    def remembered(picture):
+        key = (hash(picture.tobytes()), picture.shape)
         if key not in found:
-            found[key] = find(square, aspect)
+            found[key] = shrink(picture)
         return found[key]
 
-    signatures.find_landmarks = remembered
+    Miniature.of, search.agreement = remembered, cache(search.agreement)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_resamples(request):
+    """A file that judges the intervals themselves sets ALL_RESAMPLES."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not hasattr(request.module, "ALL_RESAMPLES"):
+            patch.setattr(bootstrap, "RESAMPLES", bootstrap.CHUNK)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -168,9 +168,12 @@ def test_a_full_disk_leaves_no_half_written_file(run, squares, tmp_path):
 
 def test_two_runs_share_a_cold_cache_which_has_a_limit(run, squares, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NOCTULE_CACHE", str(tmp_path / "cache"))
-    for process in [start("noctule", *training(squares, tmp_path / name)) for name in "ab"]:
-        assert process.communicate()
-        assert process.returncode == 0
+    read, unread = (start("noctule", *training(squares, tmp_path / name)) for name in "ab")
+    unread.stdout.close()  # a run must finish although nobody reads its output
+    unread.stderr.close()
+    assert read.communicate()
+    assert read.returncode == 0
+    unread.wait()
     assert same_predictions(tmp_path / "a", run)
     assert same_predictions(tmp_path / "b", run)
     entries = sorted((tmp_path / "cache").rglob("*.features"))
@@ -281,11 +284,3 @@ def test_a_scheduler_that_does_not_answer(squares, tmp_path, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             noctule.train(squares, tmp_path, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
-
-
-def test_a_run_finishes_although_nobody_reads_its_output(run, squares, tmp_path):
-    process = start("noctule", *training(squares, tmp_path))
-    process.stdout.close()
-    process.stderr.close()
-    process.wait()
-    assert same_predictions(tmp_path, run)

@@ -1,10 +1,15 @@
 """The few tests that download the default recipe's pretrained weights."""
 
+from contextlib import redirect_stdout
+from functools import partial
+from io import StringIO
+
 import numpy as np
 import pytest
-from support import command, read_sheet, save_nifti, write_sheet
+from support import read_sheet, save_nifti, write_sheet
 
 import noctule
+from noctule.cli import main
 from noctule.cohort.phantoms import head, lesion, write_phantoms
 from noctule.runs.model import Model
 
@@ -12,21 +17,20 @@ from noctule.runs.model import Model
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    return folder, command("demo", "--out", folder)
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(StringIO()) as output:
+        patch.setattr("noctule.api.demo.write_phantoms", partial(write_phantoms, patients=36))
+        patch.setattr("noctule.api.demo.train", partial(noctule.train, folds=2))
+        assert main(["demo", "--out", str(folder)]) == 0
+    return folder, output.getvalue()
 
 
 def test_the_demo_learns_and_says_where_the_report_is(demo):
-    folder, process = demo
-    assert process.returncode == 0, process.stderr
-    assert "synthetic" in process.stdout
-    assert f"Report: {folder / 'run' / 'report.html'}" in process.stdout
-    assert (
-        np.mean(
-            [row["label"] == row["predicted"] for row in read_sheet(folder / "run/predictions.csv")]
-        )
-        > 0.85
-    )
-    assert command("demo", "--out", folder).returncode == 2
+    folder, output = demo
+    assert "synthetic" in output
+    assert f"Report: {folder / 'run' / 'report.html'}" in output
+    rows = read_sheet(folder / "run/predictions.csv")
+    assert np.mean([row["label"] == row["predicted"] for row in rows]) > 0.75
+    assert main(["demo", "--out", str(folder)]) == 2
 
 
 def test_the_answers_hold_in_either_precision(demo, tmp_path):

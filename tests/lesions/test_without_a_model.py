@@ -12,6 +12,7 @@ import noctule
 from noctule import InputError
 from noctule.api import demo
 from noctule.cohort.phantoms import write_lesions
+from noctule.reviewing.actions import Action
 from noctule.reviewing.session import Session
 
 SMALL = {"set": BRIEF_FINDERS["microbleeds"], "folds": 2}
@@ -57,6 +58,10 @@ def test_score_compares_a_second_readers_masks(tmp_path):
     assert summary["dice"]["value"] == pytest.approx(np.mean(dice))
     assert summary["false_positives_per_scan"]["value"] == 1
     assert not any(words in page for words in ("held-out", "FROC", "U-Net", "saved model"))
+    session = Session(run.folder)
+    for version, step in enumerate(("decide-rest", "finish")):
+        session.act(1, Action(do=step, version=version))
+    assert "Another reader or tool proposed" in noctule.check(run.folder / "reviewed").problems[0]
     with pytest.raises(InputError, match="Reader B"):
         noctule.score(sheet, tmp_path / "other", predicted_column="mask")
     with pytest.raises(InputError, match="row 2, Reader B"):

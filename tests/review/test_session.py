@@ -189,7 +189,7 @@ def test_the_server_answers_only_its_own_page(folder):
         for path in ("cases/4", "cases/0/0/0/99/none", "%2e%2e/server.py", "predictions.csv"):
             assert ask(server.address + path)[0] == 404
         assert ask(server.address + "cases/0/actions", {"do": "x"})[0] == 400
-        with pytest.raises(InputError, match="Another review"):
+        with pytest.raises(InputError, match="If it is a review"):
             noctule.review(folder)
 
 

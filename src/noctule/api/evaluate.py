@@ -1,12 +1,11 @@
 """`evaluate`: score a saved model on another cohort."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from noctule.cohort.audit import audit_cohort
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import has_landmarks, recognise
 from noctule.foundation.checkpoint import unnest
@@ -18,9 +17,7 @@ from noctule.runs.folder import OutputFolder
 from noctule.runs.model import load
 from noctule.runs.results import Run
 from noctule.runs.runner import Runner
-from noctule.runs.writing import title_of, write_scored
-
-SEED = 0  # of the intervals
+from noctule.runs.writing import title_of, write_external
 
 
 @command(EvaluateOptions)
@@ -49,18 +46,14 @@ def evaluate(options: EvaluateOptions) -> Run:
     runner = Runner(task, progress=options.progress)
     with folder.writing("evaluate", cohort.listed.files) as staged:
         held_out = runner.evaluate(model.state, cohort, np.flatnonzero(~seen), folder.work)
-        external = task.evaluation_type(task, held_out)
         metrics = {
             "title": f"{title_of(options.data)}: external validation",
             "command": command_line("evaluate", options),
             "notices": notices,
-            "external": external.summary(SEED),
             **{key: model.metadata[key] for key in model.metadata.keys() & {"cross_validation"}},
             "left_out": [case.path for case in compress(cohort.cases, seen)],
-            "options": {"seed": SEED},
-            "audit": asdict(audit_cohort(cohort, None)),
         }
-        run = write_scored(staged, task, cohort, {"external": external}, metrics)
+        run = write_external(staged, task, cohort, held_out, metrics)
     return replace(run, folder=folder.path)
 
 

@@ -6,14 +6,13 @@ import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from noctule.foundation.errors import InputError, count
 from noctule.options import ReviewOptions, command
 from noctule.reviewing.results import SHEET_FILE
 from noctule.reviewing.server import listen, serve
 from noctule.reviewing.session import Session
-from noctule.runs.folder import LOCK
+from noctule.runs.cases import cases_file
+from noctule.runs.folder import locked
 
 
 @command(ReviewOptions)
@@ -24,15 +23,9 @@ def review(options: ReviewOptions) -> Path:
     """
     folder = Path(options.run).expanduser()
     folder = folder.parent if folder.is_file() else folder
-    session = Session(folder)
+    cases_file(folder)
     if not os.access(folder, os.W_OK):
         raise InputError(f"You have no permission to write in {folder}. Work on a copy of it.")
-    try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"Another review or command is using {folder}. Use its page, or stop it first."
-        ) from None
 
     def ready(address: str) -> None:
         options.ready(address)
@@ -40,9 +33,11 @@ def review(options: ReviewOptions) -> Path:
         if not options.no_browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    with lock, listen(options.port) as listener, suppress(KeyboardInterrupt):
-        note = session.repair()
-        serve(session, listener, ready)
+    with locked(folder, "If it is a review, use its page. Otherwise wait for it, or stop it."):
+        session = Session(folder)
+        with listen(options.port) as listener, suppress(KeyboardInterrupt):
+            note = session.repair()
+            serve(session, listener, ready)
     if done := sum(bool(journal.result) for journal in session.journals):
         command = session.results.train_command()
         options.progress(f"To learn from the {count(done, 'finished scan')}: {command}", 0, 0)

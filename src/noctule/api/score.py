@@ -1,10 +1,9 @@
 """`score`: compare any masks with a sheet's, by the metrics that a model gets."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
-from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.sheets import named_sources
@@ -16,11 +15,9 @@ from noctule.recipes.catalogue import load_recipe
 from noctule.runs.folder import OutputFolder
 from noctule.runs.results import Run
 from noctule.runs.runner import Runner
-from noctule.runs.writing import title_of, write_scored
+from noctule.runs.writing import title_of, write_external
 from noctule.tasks import target_kind
 from noctule.tasks.segmentation.given import GivenMasks
-
-SEED = 0  # of the intervals
 
 
 @command(ScoreOptions)
@@ -31,28 +28,23 @@ def score(options: ScoreOptions) -> Run:
     if not cohort.cases[0].target.mask:
         raise InputError("The data has no column of reference masks. Name it with --mask-column.")
     heading, cohort = _with_given(cohort, options.predicted_column)
-    recipe = load_recipe("segment").model_copy(update={"recipe": heading})
     metadata = {
+        "scored_column": heading,
         "columns": {"path": list(cohort.listed.headings["path"])},
         **target_kind("segmentation").metadata_of(cohort),
         **GivenMasks.metadata_of(cohort),
     }
     runtime = Runtime(choose_hardware("cpu", "float32"), Weights())
-    task = GivenMasks(recipe, runtime, metadata)  # type: ignore[arg-type]
+    task = GivenMasks(load_recipe("segment"), runtime, metadata)  # type: ignore[arg-type]
     cohort, runner = task.accept(cohort), Runner(task, progress=options.progress)
     with folder.writing("score", replace(cohort.listed, cases=cohort.cases).files) as staged:
         scored = runner.evaluate({}, cohort, np.arange(len(cohort.cases)), folder.work)
-        evaluation = task.evaluation_type(task, scored)
         metrics = {
             "title": f"{title_of(options.data)}: {heading} against the reference",
             "command": command_line("score", options),
             "notices": [],
-            "scored_column": heading,
-            "external": evaluation.summary(SEED),
-            "options": {"seed": SEED},
-            "audit": asdict(audit_cohort(cohort, None)),
         }
-        run = write_scored(staged, task, cohort, {"external": evaluation}, metrics)
+        run = write_external(staged, task, cohort, scored, metrics)
     return replace(run, folder=folder.path)
 
 

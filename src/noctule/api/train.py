@@ -4,18 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import torch
-
 from noctule.api.unlabelled import train_unlabelled
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.cohort.patients.columns import is_identifier
-from noctule.foundation.checkpoint import State, nest
 from noctule.foundation.cluster import Cluster, connect
 from noctule.foundation.errors import join_words
-from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
 from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime, Weights
@@ -29,8 +25,8 @@ from noctule.options import (
 )
 from noctule.recipes.base import Recipe
 from noctule.recipes.catalogue import load_recipe
-from noctule.runs.folder import MODEL_FILE, OutputFolder
-from noctule.runs.model import Model
+from noctule.runs.folder import OutputFolder
+from noctule.runs.model import write_model
 from noctule.runs.results import Run
 from noctule.runs.runner import Runner
 from noctule.runs.writing import title_of, write_scored
@@ -135,20 +131,11 @@ class PlannedRun:
             "audit": asdict(audit_cohort(self.cohort, options.random_folds)),
         }
         main = parts["cross_validation"]
-        self._model(result.state, main, metrics["cross_validation"]).save(folder / MODEL_FILE)
-        write_atomically(folder / "recipe.toml", task.recipe.toml())
+        summary = metrics["cross_validation"]
+        estimate = {key: summary[key] for key in summary if key not in main.identifying}
+        state, learnt = {**result.state, **main.model_state()}, {"cross_validation": estimate}
+        write_model(folder, task, state, fingerprint(self.cohort, self.plan[0].train), learnt)
         return write_scored(folder, task, self.cohort, parts, metrics), main
-
-    def _model(self, state: State, evaluation: Evaluation, summary: Row) -> Model:
-        task, hashes = self.runner.task, fingerprint(self.cohort, self.plan[0].train)
-        seen = {name: torch.from_numpy(array) for name, array in hashes.items()}
-        estimate = {key: summary[key] for key in summary if key not in evaluation.identifying}
-        return Model(
-            task.recipe,
-            list(task.runtime.weights.pinned.values()),
-            {**state, **evaluation.model_state(), **nest(seen=seen)},
-            {"task": task.name, **task.metadata, "cross_validation": estimate},
-        )
 
 
 def _unused(cohort: Cohort, task: Task, options: FoldOptions) -> Iterator[str]:

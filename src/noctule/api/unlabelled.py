@@ -3,24 +3,20 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import torch
-
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import Case, Target
 from noctule.cohort.cohort import read_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.cohort.listing import list_inputs
-from noctule.foundation.checkpoint import nest
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError
-from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import choose_hardware
 from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime, Weights
 from noctule.options import FoldOptions, TrainOptions, option_values
 from noctule.recipes.catalogue import load_recipe
-from noctule.runs.folder import MODEL_FILE, OutputFolder
-from noctule.runs.model import Model
+from noctule.runs.folder import OutputFolder
+from noctule.runs.model import write_model
 from noctule.runs.results import Run, save_run
 from noctule.runs.runner import Runner
 from noctule.runs.writing import run_metrics, write_held_out
@@ -52,10 +48,7 @@ def train_unlabelled(options: TrainOptions, folder: OutputFolder, header: Row) -
         with folder.writing(runner.identity(cohort, plan), listed.files) as staged:
             result = runner.cross_validate(cohort, plan, folder.work)
             rows = write_held_out(staged, task, cohort, result.out_of_fold)
-            seen = {n: torch.from_numpy(a) for n, a in fingerprint(cohort, plan[0].train).items()}
-            state = {**result.state, **nest(seen=seen)}
-            Model(recipe, [], state, {"task": task.name, **metadata}).save(staged / MODEL_FILE)
-            write_atomically(staged / "recipe.toml", recipe.toml())
+            write_model(staged, task, result.state, fingerprint(cohort, plan[0].train), {})
             metrics = {
                 **header,
                 "notices": ["The sheet's masks were not used."] if has_masks else [],

@@ -17,6 +17,7 @@ from noctule.scans.scan import Scan, Source
 Split = Literal["train", "test", "extra"]
 
 PROPOSED_BY = "proposed_by"  # the column that a review fills with the model's recipe
+OTHER_MASKS = "the column "  # the start of such a cell if the masks were only scored
 IMAGE = "image"  # the name of a case's first input; the others are "image2" and so on
 
 # Validation scans are used for training, because cross-validation replaces a validation set.

@@ -76,7 +76,7 @@ def write_lesions(
     The first volume has no lesion. `change` is a lesion's relative change in brightness, and
     `radii` is the range of its radius in voxels.
     """
-    random, affine = np.random.default_rng(seed), np.diag([1.2, 1.2, 2.0, 1])
+    random, affine = np.random.default_rng(seed), np.diag([1.2, 1.2, 2.0, 1])[[1, 0, 2, 3]]
     folder.mkdir(parents=True, exist_ok=True)
     lines = ["path,mask,patient"]
     for patient in range(patients):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import partial
 
-from noctule.cohort.case import PROPOSED_BY, Case
+from noctule.cohort.case import OTHER_MASKS, PROPOSED_BY, Case
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES
 from noctule.cohort.patients.clues import is_placeholder
@@ -37,10 +37,12 @@ def _about_proposals(cohort: Cohort) -> Iterator[str]:
     targets = [name for role in ("label", "mask") for name in cohort.listed.headings.get(role, ())]
     if any(name.startswith("predicted") for name in targets):
         yield "A model proposed these labels. The figures show agreement with it, not accuracy."
-    elif reviewed := sum(bool(case.columns.get(PROPOSED_BY)) for case in cohort.cases):
+    elif proposers := [*filter(None, (case.columns.get(PROPOSED_BY) for case in cohort.cases))]:
+        are_given = all(each.startswith(OTHER_MASKS) for each in proposers)
         yield (
-            f"A model proposed the labels of {count(reviewed, 'scan')}, and a reader reviewed "
-            "them. They may share that model's mistakes, so the figures may be optimistic."
+            f"{'Another reader or tool' if are_given else 'A model'} proposed the labels of "
+            f"{count(len(proposers), 'scan')}, and a reader reviewed them. They may share the "
+            "proposals' mistakes, so the figures may be optimistic."
         )
 
 

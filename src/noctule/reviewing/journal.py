@@ -19,10 +19,12 @@ class Journal:
     def __init__(self, file: Path) -> None:
         self.file, self.version, self._size = file, 0, 0
         self.events: list[Row] = []
+        if not file.is_file():
+            return
         for event in read_checked_lines(file):
             self._count(event)
         # A write that was cut short leaves part of a line. More than that must not be overwritten.
-        if file.is_file() and b"\n" in file.read_bytes()[self._size :]:
+        if b"\n" in file.read_bytes()[self._size :]:
             raise InputError(
                 f"{file} is damaged. Copy it again, or remove it to review that scan anew."
             )

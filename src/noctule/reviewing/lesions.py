@@ -105,7 +105,7 @@ class Lesions:
         return [number for number in numbers[np.argsort(-counts)].tolist() if number]
 
     def describe(self) -> list[Row]:
-        """Return each lesion for the page, with its size and its extent along each axis in mm."""
+        """Return each lesion for the page, with its classes, size and extent on each axis in mm."""
         voxels = np.concatenate(self._touched)
         flat = np.unique(np.ravel_multi_index(tuple(voxels.T), self.shown.shape))
         voxels = np.transpose(np.unravel_index(flat, self.shown.shape))
@@ -113,7 +113,9 @@ class Lesions:
         for number, lesion in enumerate(self.list, 1):
             own = owned.get(number, voxels[:0])
             extent = (np.ptp(own, axis=0) + 1 if len(own) else 0) * self.shown.spacing
-            rows.append({**vars(lesion), "voxels": len(own), "extent": extent.tolist()})
+            kinds = np.unique(self.classes[*own.T]).tolist()
+            sizes = {"voxels": len(own), "extent": extent.tolist()}
+            rows.append({**vars(lesion), **sizes, "classes": kinds})
         return rows
 
     def accepted(self) -> Array:
@@ -130,7 +132,8 @@ def _proposals(
     predicted: PredictedCase, ours: Array, theirs: Array, spacing: Array
 ) -> tuple[list[Lesion], list[Array]]:
     """Return the candidates, and the voxels of those that have an outline, which come first."""
-    detected = [(point, score) for point, score, is_one in predicted.candidates if is_one]
+    candidates = [(point.tolist(), *rest) for point, *rest in predicted.candidates.tolist()]
+    detected = [(point, score) for point, score, is_one in candidates if is_one]
     points = np.array([point for point, _ in detected], int).reshape(-1, 3)
     found: dict[int, Array] = {}
     for part in _parts(ours):
@@ -152,7 +155,7 @@ def _proposals(
     for index in (index for index in sorted(found) if not theirs[*found[index].T].any()):
         lesions.append(Lesion("model", *detected[index]))
         outlines.append(found[index])
-    for point, score, is_detected in predicted.candidates:
+    for point, score, is_detected in candidates:
         if not is_detected and not ours[*point] and not theirs[*point]:
             lesions.append(Lesion("lower", point, score))
     return lesions, outlines

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from noctule.cohort.case import PROPOSED_BY, Case, heading_key, input_name
+from noctule.cohort.case import OTHER_MASKS, PROPOSED_BY, Case, heading_key, input_name
 from noctule.cohort.headings import SYNONYMS
 from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import Row
@@ -94,13 +94,18 @@ class Results:
         flags += ["--task", self.run["task"], "--out", "next-run"]
         return shlex.join(["noctule", "train", str(self.folder / SHEET_FILE), *flags])
 
+    @property
+    def _proposer(self) -> str:
+        column = self.run["metadata"].get("scored_column")
+        return str(OTHER_MASKS + column if column else self.run["recipe"]["recipe"])
+
     def _row(self, case: Case, cells: Row, base: Path) -> Row:
         sources = {name: case.inputs.get(input_name(i)) for i, name in enumerate(self.headings)}
         sources |= dict.fromkeys(self.columns.get("roi", ()), case.region)
         row: Row = {
             name: _relative(each.path, base) if each else "" for name, each in sources.items()
         }
-        row |= {"patient": case.patient, **cells, PROPOSED_BY: self.run["recipe"]["recipe"]}
+        row |= {"patient": case.patient, **cells, PROPOSED_BY: self._proposer}
         if case.pixel_mm:
             row["pixel_mm"] = case.pixel_mm
         written = {*map(heading_key, [*sources, "patient", PROPOSED_BY])}

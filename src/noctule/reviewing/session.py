@@ -1,6 +1,6 @@
 """The review of one run: its worklist, its open cases, and saving each decision."""
 
-import math
+import re
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from noctule.foundation.errors import InputError, count
 from noctule.foundation.types import Array, Row
@@ -62,7 +63,8 @@ class Session:
                 f"{cases[0].case.source.path}. Put them back, or predict again from their files."
             )
         self.results = Results(folder / REVIEWED, self.run)
-        self.journals = [Journal(self.results.decisions / f"{c.case.id}.txt") for c in cases]
+        decisions = self.results.decisions
+        self.journals = [Journal(decisions / f"{each.case.id}.txt") for each in cases]
         self.order = np.argsort(-_doubts(cases, self.classes), kind="stable").tolist()
         self._lock, self._reader = threading.RLock(), ThreadPoolExecutor(2)
         self._open: dict[int, Future[OpenCase]] = {}
@@ -81,13 +83,18 @@ class Session:
 
     def worklist(self) -> Row:
         """Return the run's description and its cases, the most doubtful first."""
-        failed = f"{count(self.failed, 'scan')} without a prediction cannot be reviewed."
+        odd = sum(bool(re.search("[\ud800-\udfff]", str(c.case.source.path))) for c in self.cases)
+        notes = {
+            f"{count(self.failed, 'scan')} without a prediction cannot be reviewed.": self.failed,
+            f"labels.csv cannot spell {count(odd, 'path')} in another encoding than UTF-8. "
+            "Rename the files, and correct the sheet.": odd,
+        }
         return {
             "title": self.folder.resolve().name,
             "hasMasks": self.has_masks,
             "classes": self.classes or [*self.run["metadata"].get("mask_classes", {})],
             "command": self.results.train_command(),
-            "note": failed if self.failed else "",
+            "note": " ".join(filter(notes.get, notes)),
             "cases": [self._listed(number) for number in self.order],
         }
 
@@ -106,7 +113,7 @@ class Session:
         with self._lock:
             marks = [case.lesions.owners, case.lesions.classes] if case.lesions else []
             if case.region is not None and not scan:
-                marks = [case.region.astype("<u4"), case.region]
+                marks = [case.region, case.region]
             return shown.cut(plane, index, projection, marks)
 
     def heat_map(self, number: int) -> bytes:
@@ -114,7 +121,13 @@ class Session:
         arrays = self.cases[number].heat_arrays()
         if (view := self._inputs.main_view(self.cases[number].case, arrays)) is None:
             raise InputError("The scan can no longer be read.")
-        return encode_picture(with_heat(view, arrays["heat"]), "PNG")
+        picture, case = Image.fromarray(with_heat(view, arrays["heat"])), self._case(number)
+        if case.region is None and len(case.scans) == 1:  # undo the model's stretch to a square
+            shown = case.scans[0]
+            height, width = (shown.shape * shown.spacing)[[*shown.planes[0].axes[1:]]]
+            sides = np.ceil(picture.width * np.divide([width, height], max(width, height)))
+            picture = picture.resize((int(sides[0]), int(sides[1])))
+        return encode_picture(np.asarray(picture), "PNG")
 
     def act(self, number: int, action: Action) -> Row:
         """Save an action and return the case after it. If this raises, nothing has changed."""
@@ -134,8 +147,7 @@ class Session:
             note = self._write_sheet() if self._is_sheet_stale else ""
             if before and "mask" in before and not journal.result and not self._is_sheet_stale:
                 (self.results.folder / before["mask"]).unlink(missing_ok=True)
-            changed = (journal.events[-1:] or [{}])[0] if action.do != "undo" else event
-            return self._state(number, case) | {"note": note, "changed": changed.get("lesions", [])}
+            return self._state(number, case) | {"note": note, "changed": event.get("lesions", [])}
 
     def _event(self, case: OpenCase, action: Action, journal: Journal) -> Row:
         if action.do == "undo":
@@ -199,7 +211,8 @@ class Session:
             label = cells.get("label", cells["predicted"])
             summary = str(label if result is None else result.get("label", "unsure"))
         status = "finished" if result is not None else "started" if journal.events else "new"
-        return {"number": number, "path": case.path, "summary": summary, "status": status}
+        listed = {"number": number, "path": case.path, "summary": summary, "status": status}
+        return listed | {"unsure": result == {} or bool(result and result.get("unsure_count"))}
 
     def _state(self, number: int, case: OpenCase) -> Row:
         predicted, journal = self.cases[number], self.journals[number]
@@ -239,7 +252,7 @@ class Session:
             if not case.region:
                 return OpenCase(scans)
             region = read_region(case.region, scans[0].scan).reshape(scans[0].shape)
-            return OpenCase(scans, region=region.astype(np.uint8))
+            return OpenCase(scans, region=region.view(np.uint8))
         lesions = Lesions(predicted, scans[0], self.folder)
         if any(event["of"] != lesions.digest for event in journal.events):
             raise InputError(
@@ -262,8 +275,8 @@ class Session:
 
 def _doubts(cases: list[PredictedCase], classes: list[str]) -> Array:
     """Rate each case by how unsure the model was, and by how far it is from any given truth."""
-    scores = [score for each in cases for _, score, is_detected in each.candidates if is_detected]
-    threshold = min(scores, default=0.0)
+    scores = (each.candidates["score"][each.candidates["detected"]] for each in cases)
+    threshold = min(np.concatenate([*scores]).tolist(), default=0.0)
 
     def doubt(each: PredictedCase) -> float:
         cells = each.cells
@@ -273,7 +286,6 @@ def _doubts(cases: list[PredictedCase], classes: list[str]) -> Array:
         errors = (
             cells.get("true_count", 0) - cells.get("found", 0) + cells.get("false_positives", 0)
         )
-        near = (math.exp(-4 * (score - threshold) ** 2) for _, score, _ in each.candidates)
-        return float(errors + sum(near))
+        return float(errors + np.exp(-4 * (each.candidates["score"] - threshold) ** 2).sum())
 
     return np.array([*map(doubt, cases)])

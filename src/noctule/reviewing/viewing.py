@@ -69,7 +69,7 @@ class Shown:
         }
 
     def cut(self, plane: int, index: int, projection: Projection, marks: list[Array]) -> bytes:
-        """Return a slice's float32 values, followed by the same slice of each of the `marks`."""
+        """Return a slice's float32 values, followed by those of any `marks`: uint32, and uint8."""
         turn, axis = self.planes[plane], self.planes[plane].axes[0]
         reach = 0 if projection == "none" else max(1, round(SLAB_MM / self.spacing[axis]))
         at = self.shape[axis] - 1 - index if turn.flipped[0] else index
@@ -79,8 +79,8 @@ class Shown:
 
         slab = turned(self.values)[max(0, at - reach) : at + reach + 1]
         values = slab.max(0) if projection == "max" else slab.min(0)
-        parts = [values.astype("<f4"), *(turned(each)[at] for each in marks)]
-        return b"".join(part.tobytes() for part in parts)
+        parts = zip([values, *(turned(m)[at] for m in marks)], ("<f4", "<u4", "u1"), strict=False)
+        return b"".join(part.astype(kind).tobytes() for part, kind in parts)
 
     def _describe_plane(self, turn: Reorientation, *, sure: bool) -> Row:
         name, sides = "Image" if len(self.planes) == 1 else f"Across {'ijk'[turn.axes[0]]}", ""

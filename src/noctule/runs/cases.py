@@ -8,7 +8,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ from noctule.runs.folder import METRICS_FILE, UNFINISHED, require_known_format
 from noctule.scans.scan import Source, split_name
 
 CASES_FILE = "cases.jsonl"
+# Candidates are stored as bytes, since the lists of thousands of scans are slow to parse.
+CANDIDATE = np.dtype([("point", "<i4", 3), ("score", "<f8"), ("detected", "?")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +30,14 @@ class PredictedCase:
     """A case with its `cells` of predictions.csv.
 
     Attributes:
-        candidates: for each row of lesions.csv, its voxel, its score and whether it was detected.
+        candidates: a `CANDIDATE` for each row of lesions.csv.
         heat: a classifier's heat map, if it made one, as `heat_arrays` takes it.
     """
 
     case: Case
     cells: Row
-    candidates: Sequence[tuple[list[int], float, bool]] = ()
-    heat: Row = field(default_factory=dict)
+    candidates: Array
+    heat: Row
 
     def heat_arrays(self) -> dict[str, Array]:
         """Return the arrays of the prediction that say where its evidence was."""
@@ -47,12 +49,13 @@ class PredictedCase:
 def case_line(case: Case, cells: Row, lesions: Sequence[Row], arrays: Mapping[str, Array]) -> str:
     """Return the line of a case. The file's first line describes the run instead."""
     sources = {**case.inputs, "region": case.region, "mask": case.target.mask}
+    candidates = [([r["i"], r["j"], r["k"]], r["score"], r["detected"]) for r in lesions]
     line: Row = {
         **{name: getattr(case, name) for name in ("id", "path", "patient", "pixel_mm")},
         "columns": without_names(case.columns),
         "files": {name: _stored(source) for name, source in sources.items() if source},
         "cells": cells,
-        "candidates": [([r["i"], r["j"], r["k"]], r["score"], r["detected"]) for r in lesions],
+        "candidates": base64.b64encode(np.array(candidates, CANDIDATE).tobytes()).decode(),
     }
     if (heat := arrays.get("heat")) is not None and heat.size:
         levels = (255 * heat / (heat.max() or 1)).clip(0, 255).astype(np.uint8)
@@ -64,15 +67,20 @@ def case_line(case: Case, cells: Row, lesions: Sequence[Row], arrays: Mapping[st
     return json.dumps(line) + "\n"
 
 
+def cases_file(folder: Path) -> Path:
+    """Return the file, or raise InputError if the folder holds no run that can be reviewed."""
+    if not (folder / CASES_FILE).is_file():
+        raise InputError(_why_missing(folder))
+    return folder / CASES_FILE
+
+
 def read_cases(folder: Path) -> tuple[Row, list[PredictedCase]]:
     """Return the description of the run in this folder, and its cases."""
-    file = folder / CASES_FILE
-    if not file.is_file():
-        raise InputError(_why_missing(folder))
+    file, here = cases_file(folder), str(folder.resolve())
     try:
         run, *lines = map(json.loads, file.read_bytes().splitlines())
         require_known_format(file, run["format_version"], run["noctule_version"])
-        return run, [_predicted_case(line, run, folder) for line in lines]
+        return run, [_predicted_case(line, run, here) for line in lines]
     except InputError:
         raise
     except (ValueError, LookupError, TypeError):
@@ -83,22 +91,23 @@ def _stored(source: Source) -> str:
     return "" if source.scan else str(source.path.absolute())
 
 
-def _predicted_case(line: Row, run: Row, folder: Path) -> PredictedCase:
-    files = {name: _located(text, run["folder"], folder) for name, text in line["files"].items()}
+def _predicted_case(line: Row, run: Row, here: str) -> PredictedCase:
+    files = {name: _located(text, run["folder"], here) for name, text in line["files"].items()}
     mask, region = files.pop("mask", None), files.pop("region", None)
     target = Target(mask=mask, mask_classes=run["metadata"].get("mask_classes", {}))
     own = {name: line[name] for name in ("id", "patient", "pixel_mm", "columns")}
     case = Case(line["path"], files, target, region, **own)
-    return PredictedCase(case, line["cells"], line["candidates"], line.get("heat", {}))
+    candidates = np.frombuffer(base64.b64decode(line["candidates"]), CANDIDATE)
+    return PredictedCase(case, line["cells"], candidates, line.get("heat", {}))
 
 
-def _located(text: str, written_in: str, folder: Path) -> Source:
+def _located(text: str, written_in: str, here: str) -> Source:
     """Find a file where it was, or else where it would be if it has moved along with the run."""
     if not text:
         return Source(Path("an array in memory"))
-    path, here = Path(text), folder.resolve()
-    if here != Path(written_in) and path.anchor == Path(written_in).anchor and not _exists(path):
-        moved = Path(os.path.normpath(here / os.path.relpath(path, written_in)))
+    path = Path(text)
+    if here != written_in and path.anchor == Path(written_in).anchor and not _exists(path):
+        moved = Path(os.path.normpath(Path(here, os.path.relpath(path, written_in))))
         return Source(moved if _exists(moved) else path)
     return Source(path)
 

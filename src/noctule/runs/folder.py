@@ -95,7 +95,8 @@ class OutputFolder:
         self._refuse_to_replace(
             inputs, [*self.written(), *(self.path / name for name in LIKELY_INPUTS)]
         )
-        with self._locked():
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path, "Wait for it, or choose another --out."):
             self.require_free(identity)
             stale = self.staged if self._unfinished() == identity else self.work
             shutil.rmtree(stale, ignore_errors=True)
@@ -108,16 +109,6 @@ class OutputFolder:
         """Return the files that the same command wrote here before."""
         command, files = self._manifest()
         return {(self.path / name).resolve() for name in files if command == self.command}
-
-    def _locked(self) -> AbstractContextManager[object]:
-        """Keep other commands out of the folder. The lock ends if this process is killed."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            return FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another command is writing in {self.path}. Wait for it, or choose another --out."
-            ) from None
 
     def _refuse_to_replace(
         self, inputs: Callable[[], Iterable[Path]], replaced: Iterable[Path]
@@ -183,6 +174,14 @@ class OutputFolder:
             if any(self.path.glob(f"1-*/{MODEL_FILE}")):
                 return "compare", []
         return "", []
+
+
+def locked(folder: Path, advice: str) -> AbstractContextManager[object]:
+    """Keep other commands out of a folder. The lock ends if this process is killed."""
+    try:
+        return FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another command is writing in {folder}. {advice}") from None
 
 
 def _identity(file: Path) -> tuple[int, int]:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from noctule.cohort.headings import ModelLayout, is_header
 from noctule.cohort.listing import Listing, list_inputs
-from noctule.foundation.checkpoint import CHECKSUM, Checkpoint, State
+from noctule.foundation.checkpoint import CHECKSUM, Checkpoint, State, nest
 from noctule.foundation.errors import InputError
+from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import choose_hardware
-from noctule.foundation.types import PathLike, Row
+from noctule.foundation.types import Array, PathLike, Row
 from noctule.foundation.version import VERSION
 from noctule.networks.runtime import Runtime, Weights, WeightsIdentity
 from noctule.options import Layout, OutputOptions, SheetOptions, as_tuple, option_values
@@ -114,6 +117,17 @@ def _as_row(given: Any, layout: Layout) -> Any:
     """Turn one row of a pandas frame into a mapping, since it would pass for a list of paths."""
     is_series = hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1
     return given.to_dict() if is_series and is_header([*map(str, given.index)], layout) else given
+
+
+def write_model(
+    folder: Path, task: Task, state: State, fingerprints: Mapping[str, Array], estimates: Row
+) -> None:
+    """Write a trained model and its recipe. `fingerprints` recognise its training scans."""
+    seen = {name: torch.from_numpy(array) for name, array in fingerprints.items()}
+    backbones = list(task.runtime.weights.pinned.values())
+    metadata = {"task": task.name, **task.metadata, **estimates}
+    Model(task.recipe, backbones, {**state, **nest(seen=seen)}, metadata).save(folder / MODEL_FILE)
+    write_atomically(folder / "recipe.toml", task.recipe.toml())
 
 
 def load(path: PathLike | Model) -> Model:

@@ -5,10 +5,12 @@ import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import Listing
@@ -25,6 +27,7 @@ from noctule.tasks.evaluation import Evaluation, HeldOutCase
 from noctule.tasks.prediction import Prediction
 
 PREDICTIONS_FILE = "predictions.csv"
+SEED = 0  # of the intervals, where no training has a seed
 
 
 def write_predictions(
@@ -98,6 +101,19 @@ def write_scored(
     figures = main.figures(metrics[name])
     figures["Cohort"] = [*figures.get("Cohort", ()), *audit_pictures(cohort, metrics["audit"])]
     return Run(folder, save_run(folder, metrics, figures), rows)
+
+
+def write_external(
+    folder: Path, task: Task, cohort: Cohort, scored: Sequence[HeldOutCase], metrics: Row
+) -> Run:
+    """Write everything of an `evaluate` or a `score`. `metrics` has the command's own entries."""
+    evaluation = task.evaluation_type(task, scored)
+    shared = {
+        "external": evaluation.summary(SEED),
+        "options": {"seed": SEED},
+        "audit": asdict(audit_cohort(cohort, None)),
+    }
+    return write_scored(folder, task, cohort, {"external": evaluation}, metrics | shared)
 
 
 def write_held_out(

@@ -1,6 +1,6 @@
 // The worklist, and the list of a scan's candidates or labels. Users' text only ever becomes text.
 
-import { CLASS_COLOURS } from "./pane.js";
+import { classColour } from "./pane.js";
 
 const ROW = 42; // pixels, as in the style sheet
 export const $ = (id) => document.getElementById(id);
@@ -20,7 +20,7 @@ export function drawWorklist(cases, number, open) {
   $("rows").style.height = `${ROW * cases.length}px`;
   const first = Math.floor(box.scrollTop / ROW), visible = cases.slice(first, first + box.clientHeight / ROW + 2);
   $("rows").replaceChildren(...visible.map((each, place) => {
-    const row = element("div", "", `row ${each.status}`);
+    const row = element("div", "", `row ${each.status}${each.unsure ? " doubted" : ""}`);
     row.append(element("span", shortPath(each.path, 25)), element("small", each.summary));
     Object.assign(row, { title: each.path, ariaCurrent: each.number === number, onpointerdown: () => open(each.number) });
     row.style.top = `${ROW * (first + place)}px`;
@@ -33,10 +33,27 @@ export function reveal(place) {
   box.scrollTop = Math.min(Math.max(box.scrollTop, ROW * (place + 1) - box.clientHeight), ROW * place);
 }
 
+function swatch(kind) {
+  const mark = element("i", "", "swatch");
+  mark.style.background = classColour(kind);
+  return mark;
+}
+
+// Each class with its colour and its key. The pressed one is drawn by the brush.
+export function drawLegend(classes, kind, choose) {
+  $("legend").replaceChildren(...classes.map((name, place) => {
+    const button = element("button", `${name} `);
+    button.prepend(swatch(place + 1));
+    button.append(element("kbd", place < 9 ? place + 1 : ""));
+    return Object.assign(button, { ariaPressed: kind === place + 1, onclick: () => choose(place + 1) });
+  }));
+}
+
 function drawItems(items) {
-  $("items").replaceChildren(...items.map(({ name, detail, className, current, choose }) => {
+  $("items").replaceChildren(...items.map(({ name, detail, className, current, choose, classes = [] }) => {
     const item = element("li");
     item.append(element("span", name), element("span", detail, className));
+    item.firstChild.append(...classes.map(swatch));
     return Object.assign(item, { ariaCurrent: current, onclick: (event) => event.detail < 2 && choose() });
   }));
   $("items").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
@@ -49,7 +66,7 @@ export function drawLesions(view, choose) {
     const idle = lesion.origin === "lower" ? "lower" : "erased";
     const detail = lesion.voxels || lesion.decision === "rejected" || lesion.decision === "unsure" ? lesion.decision : idle;
     const name = `${view.lesions.indexOf(lesion) + 1}. ${origin}${lesion.voxels ? `, ${lesion.voxels.toLocaleString("en")} vx` : ""}`;
-    return { name, detail, className: detail, current: lesion === view.selected, choose: () => choose(lesion) };
+    return { name, detail, className: detail, classes: view.byClass ? lesion.classes : [], current: lesion === view.selected, choose: () => choose(lesion) };
   }));
 }
 
@@ -63,11 +80,7 @@ export function drawLabels(classes, { cells, result }, choose) {
   })));
 }
 
-export function fillChoices(select, names, coloured) {
-  select.replaceChildren(...names.map((name, place) => {
-    const option = new Option(name, place);
-    if (coloured) option.style.color = CLASS_COLOURS[place % CLASS_COLOURS.length];
-    return option;
-  }));
+export function fillChoices(select, names) {
+  select.replaceChildren(...names.map((name, place) => new Option(name, place)));
   select.hidden = names.length < 2;
 }

@@ -1,6 +1,6 @@
 // The state of the page, and what each key does. The page moves on only after a step is saved.
 
-import { $, drawLabels, drawLesions, drawWorklist, fillChoices, reveal, shortPath } from "./lists.js";
+import { $, drawLabels, drawLegend, drawLesions, drawWorklist, fillChoices, reveal, shortPath } from "./lists.js";
 import { get, post } from "./server.js";
 import { Viewer } from "./viewer.js";
 
@@ -62,8 +62,8 @@ async function open(number) {
   viewer.close();
   view.scan = null;
   view.scan = await get(`cases/${number}`);
-  const { scans, hasHeat, status, summary } = view.scan;
-  Object.assign(run.cases[place()], { status, summary });
+  const { scans, hasHeat } = view.scan;
+  relist();
   fillChoices($("sequence"), scans.map((each) => each.name));
   document.body.classList.toggle("has-volume", scans[0].planes.length > 1);
   viewer.open(run.hasMasks, false);
@@ -71,6 +71,11 @@ async function open(number) {
   $("heat").hidden = true;
   $("heat-note").textContent = hasHeat ? "Drawing the heat map..." : "This run has no heat maps.";
   if (hasHeat) $("heat").src = `cases/${number}/heat`;
+}
+
+function relist() {
+  const { status, summary, unsure } = view.scan;
+  Object.assign(run.cases[place()], { status, summary, unsure });
 }
 
 const place = () => run.cases.findIndex((each) => each.number === view.number);
@@ -88,7 +93,7 @@ async function save(action) {
   $("saved").textContent = "Saving...";
   const saved = await post(view.scan, { lesion: view.chosen + 1, sequence: view.sequence, ...action });
   Object.assign(view.scan, saved);
-  Object.assign(run.cases[place()], { status: saved.status, summary: saved.summary });
+  relist();
   if (action.do !== "undo") history.push(view.number);
   $("saved").textContent = "Saved";
   say(saved.note);
@@ -193,7 +198,8 @@ async function draw() {
   $("about").classList.toggle("open", Boolean(view.scan.cells.unfamiliar));
   $("projection").textContent = view.projection === "max" ? "MIP" : "MinIP";
   $("finish").classList.toggle("ready", !countLeft() && !view.scan.result);
-  [$("kind").value, $("sequence").value] = [view.kind - 1, view.sequence];
+  $("sequence").value = view.sequence;
+  if (view.byClass) drawLegend(run.classes, view.kind, (kind) => step(digit(kind)));
   const isDone = run.cases.every((each) => each.status === "finished");
   const unmarked = viewer.image.planes[0].sides ? "" : "The file does not say which side is left.";
   $("note").textContent = isDone ? "All scans are finished. Press ? for the command that learns from them." : viewer.image.note || run.note || unmarked;
@@ -223,7 +229,6 @@ for (const button of document.querySelectorAll("[data-key]")) {
 }
 for (const control of document.querySelectorAll("header :is(input, select)")) control.addEventListener("change", () => control.blur());
 $("worklist").onscroll = () => drawWorklist(run.cases, view.number, openFromList);
-$("kind").onchange = () => { view.kind = Number($("kind").value) + 1; };
 $("sequence").onchange = () => { const sequence = Number($("sequence").value); step(() => showSequence(sequence)); };
 $("brush").oninput = () => viewer.draw();
 $("level").onchange = $("width").onchange = () => {
@@ -235,6 +240,5 @@ $("heat").onerror = () => { $("heat-note").textContent = "The heat map could not
 
 step(async () => {
   await load();
-  fillChoices($("kind"), run.classes, true);
   await open((run.cases.find((each) => each.status !== "finished") ?? run.cases[0]).number);
 });

@@ -1,7 +1,8 @@
 // One canvas that shows a slice. A place is [i, j, k] in the file's array, whole at a voxel's centre.
 
 const COLOURS = { open: "#ffb340", accepted: "#4cd88a", rejected: "#ff6b6b", unsure: "#b79bff" };
-export const CLASS_COLOURS = ["#58c4ff", "#ffe14d", "#ff7de9", "#7dffb0", "#d59bff", "#ff9d4d"];
+const CLASS_COLOURS = ["#58c4ff", "#ffe14d", "#ff7de9", "#7dffb0", "#d59bff", "#ff9d4d"];
+export const classColour = (kind) => CLASS_COLOURS[(kind - 1) % CLASS_COLOURS.length];
 const REGION = { decision: "open", extent: [Infinity, Infinity, Infinity] }; // of a case with a label
 const SMALL = 8, RING = 12; // in screen pixels
 
@@ -86,13 +87,13 @@ export class Pane {
     const style = (lesion, kind) => {
       const byClass = view.byClass && kind && lesion.decision !== "rejected";
       context.globalAlpha = lesion.decision === "rejected" ? 0.5 : 1;
-      context.fillStyle = context.strokeStyle = byClass ? CLASS_COLOURS[(kind - 1) % CLASS_COLOURS.length] : COLOURS[lesion.decision];
+      context.fillStyle = context.strokeStyle = byClass ? classColour(kind) : COLOURS[lesion.decision];
     };
     this.cut.marked ??= owners.reduce((found, owner, at) => (owner && found.push(at), found), []);
-    const present = new Set();
+    const firsts = new Map(); // each lesion's topmost pixel
     for (const at of this.cut.marked) {
       const lesion = view.lesions[owners[at] - 1] ?? REGION;
-      present.add(lesion);
+      if (!firsts.has(lesion)) firsts.set(lesion, at);
       if (isSmall(lesion)) continue;
       const column = at % width, row = (at - column) / width, x = left + column * wide, y = top + row * tall;
       const ends = (other, inside) => !inside || owners[other] !== owners[at] || classes[other] < classes[at];
@@ -107,10 +108,12 @@ export class Pane {
       for (const line of lines) context.fillRect(...line);
     }
     for (const lesion of view.listed) {
-      const isHere = lesion.voxels ? present.has(lesion) : lesion.point[this.axis] === index;
+      const isHere = lesion.voxels ? firsts.has(lesion) : lesion.point[this.axis] === index;
       const isChosen = lesion === view.selected;
-      if (!isHere || !(isSmall(lesion) || (isChosen && !this.span && across(lesion) < 3 * RING))) continue;
+      if (!isHere) continue;
       style(lesion);
+      if (view.byClass && !isSmall(lesion)) this.drawDecision(context, lesion, firsts.get(lesion), [left, top], [wide, tall]);
+      if (!(isSmall(lesion) || (isChosen && !this.span && across(lesion) < 3 * RING))) continue;
       context.lineWidth = isChosen ? 2 : 1;
       context.setLineDash(lesion.voxels ? [] : [3, 3]);
       context.beginPath();
@@ -119,6 +122,13 @@ export class Pane {
     }
     context.setLineDash([]);
     context.globalAlpha = 1;
+  }
+
+  // An outline in its classes' colours cannot show the decision too, so a word above it does.
+  drawDecision(context, { decision }, at, [left, top], [wide, tall]) {
+    const column = at % this.cut.width, row = (at - column) / this.cut.width;
+    context.font = "bold 11px system-ui";
+    context.fillText(decision, left + column * wide, top + row * tall - 6);
   }
 
   drawStroke(context, { stroke, hover, radius }) {

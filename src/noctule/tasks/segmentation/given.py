@@ -62,5 +62,5 @@ class GivenMasks(Segmentation):
         return [Sample({}, self.truth_of(case, *self.open_marked(case)), 0)]
 
     def describe(self, cohort: Cohort) -> Row:
-        own = {"methods": [METHOD, SURFACES, MATCHING], "citations": []}
-        return {**super().describe(cohort), **own}
+        own = {"methods": [METHOD, SURFACES, MATCHING], "citations": [], "recipe": None}
+        return {**super().describe(cohort), **own, "scored_column": self.metadata["scored_column"]}
