@@ -41,6 +41,18 @@ def test_synthetic_lesions_alone_find_real_ones_and_claim_no_accuracy(tmp_path):
             noctule.train(scans, tmp_path / "refused", unlabelled=True, **options)
 
 
+def test_without_masks_every_scan_gets_candidates_and_no_mask_passes_for_a_scan(tmp_path):
+    rows = read_sheet(write_lesions(tmp_path, 6))
+    splits = ["train", "train", "train", "extra", "test", "test"]
+    rows = [{"path": tmp_path / r["path"], "split": s} for r, s in zip(rows, splits, strict=True)]
+    run = noctule.train(rows, tmp_path / "run", unlabelled=True, **SMALL)
+    assert [row["fold"] == "test" for row in run.predictions] == [False] * 4 + [True] * 2
+    mask = {"path": tmp_path / "1-mask.nii.gz", "split": "train"}
+    for data, message in ((rows[:3], "single patient"), ([*rows, mask], "it is a mask")):
+        with pytest.raises(InputError, match=message):
+            noctule.train(data, tmp_path / message, unlabelled=True, **SMALL)
+
+
 def test_score_compares_a_second_readers_masks(tmp_path):
     rows, dice = read_sheet(write_lesions(tmp_path, 4)), []
     for number, row in enumerate(rows):
@@ -64,6 +76,10 @@ def test_score_compares_a_second_readers_masks(tmp_path):
     assert "Another reader or tool proposed" in noctule.check(run.folder / "reviewed").problems[0]
     with pytest.raises(InputError, match="Reader B"):
         noctule.score(sheet, tmp_path / "other", predicted_column="mask")
+    for value, classes, message in ((0.2, None, "probabilities"), (3, "1=a", "as in 3=a")):
+        nibabel.save(nibabel.Nifti1Image(value * truth * 1.0, mask.affine), tmp_path / "b3.nii")
+        with pytest.raises(InputError, match=message):
+            noctule.score(sheet, tmp_path / "no", predicted_column="Reader B", mask_classes=classes)
     with pytest.raises(InputError, match="row 2, Reader B"):
         noctule.score(
             write_sheet(sheet, [rows[0] | {"Reader B": ""}, *rows[1:]]),

@@ -12,6 +12,8 @@ from noctule.validation import bootstrap
 from noctule.validation.bootstrap import paired_difference
 from noctule.validation.splits import grouped_folds, hold_out
 
+ALL_RESAMPLES = True
+
 
 def scored_of(labels, groups, probabilities):
     return ClassResults(labels, groups, probabilities.argmax(1)[None], probabilities[None])

@@ -12,8 +12,8 @@ from noctule.foundation.errors import count, join_words
 from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Row
-from noctule.options import PredictOptions, as_tuple, command
-from noctule.reporting.blocks import Page, Table
+from noctule.options import PredictOptions, as_tuple, command, command_line
+from noctule.reporting.blocks import Page, Table, Text
 from noctule.reporting.contact_sheet import ContactSheet
 from noctule.reporting.html import render_page, render_summary
 from noctule.runs.folder import OutputFolder
@@ -24,6 +24,7 @@ from noctule.runs.writing import PREDICTIONS_FILE, carried_columns, case_cells, 
 from noctule.tasks.prediction import Prediction
 
 SHOWN_ROWS = 20
+MAX_COMMAND = 2000  # letters; a shell may have expanded a pattern to thousands of files
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +40,21 @@ class PredictionTable:
         """The rows of the scans for which something failed. Their `error` says what."""
         return [row for row in self.predictions if row["error"]]
 
+    @property
+    def answered(self) -> list[Row]:
+        """The rows with a result. One may have an error too, if only an extra output failed."""
+        results = self._own_columns[2:-1]
+        return [row for row in self.predictions if any(row[name] != "" for name in results)]
+
+    @property
+    def _own_columns(self) -> list[str]:
+        columns = list(self.predictions[0])
+        return columns[: columns.index("error") + 1]  # the sheet's other columns follow
+
     def summary(self) -> Page:
         """Return the first rows, and anything that needs attention."""
-        # A scan can have both a result and an error, if only an extra output failed.
-        own = list(self.predictions[0])
-        own = own[: own.index("error") + 1]  # the sheet's other columns follow
-        done = [row for row in self.predictions if any(row[name] != "" for name in own[2:-1])]
-        columns = [name for name in own if any(row[name] != "" for row in done)]
+        done = self.answered
+        columns = [name for name in self._own_columns if any(row[name] != "" for row in done)]
         rows = [
             [f"{row[c]:.3f}" if isinstance(row[c], float) else str(row[c]) for c in columns]
             for row in done[:SHOWN_ROWS]
@@ -67,14 +76,16 @@ class PredictionTable:
     def report(self) -> Path:
         return self.folder / REPORT_FILE
 
-    def page(self, sheet: ContactSheet) -> Page:
+    def page(self, sheet: ContactSheet, called: str) -> Page:
         """Return the report, with each scan's result and picture."""
         headline = [
-            f"These are the results of {count(len(self), 'scan')}. No reader has confirmed them.",
-            "To do so, run `noctule review` on this folder.",
+            f"These are the results of {count(len(self.answered), 'scan')}. No reader has "
+            "confirmed them.",
+            "To do so, open this folder with noctule review.",
         ]
         failed = [f"{count(len(self.failed), 'scan')} had an error."] if self.failed else []
-        return Page("Predictions", headline, [*failed, *self.notes], {"Scans": [*sheet.blocks()]})
+        sections = {"Scans": [*sheet.blocks()], "Command": [Text(called, code=True)]}
+        return Page("Predictions", headline, [*failed, *self.notes], sections)
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.predictions)
@@ -127,7 +138,8 @@ def predict(options: PredictOptions) -> PredictionTable:
             if kinds := [f"{kind} ({len(f):,})" for kind, f in listed.passed_over.items() if f]:
                 notes.append(f"Passed over: {join_words(kinds)}.")
             table = PredictionTable(folder.path, rows, list(filter(None, notes)))
-            write_atomically(staged / REPORT_FILE, render_page(table.page(sheet)))
+            page = table.page(sheet, command_line("predict", options)[:MAX_COMMAND])
+            write_atomically(staged / REPORT_FILE, render_page(page))
     return table
 
 

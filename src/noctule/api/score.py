@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from noctule.cohort.case import heading_key
-from noctule.cohort.cohort import Cohort, load_usable_cohort
+from noctule.cohort.cohort import Cohort, load_usable_cohort, read_cohort
 from noctule.cohort.sheets import named_sources
-from noctule.foundation.errors import InputError, error_list, unknown
+from noctule.foundation.errors import InputError, error_list, join_words, unknown
 from noctule.foundation.hardware import choose_hardware
 from noctule.networks.runtime import Runtime, Weights
 from noctule.options import ScoreOptions, command, command_line
@@ -28,6 +28,7 @@ def score(options: ScoreOptions) -> Run:
     if not cohort.cases[0].target.mask:
         raise InputError("The data has no column of reference masks. Name it with --mask-column.")
     heading, cohort = _with_given(cohort, options.predicted_column)
+    _require_comparable(cohort, heading, options)
     metadata = {
         "scored_column": heading,
         "columns": {"path": list(cohort.listed.headings["path"])},
@@ -60,3 +61,37 @@ def _with_given(cohort: Cohort, wanted: str) -> tuple[str, Cohort]:
         )
     cases = [replace(c, region=masks[row], split="train") for row, c in enumerate(cohort.cases)]
     return heading, replace(cohort, cases=cases)
+
+
+def _require_comparable(cohort: Cohort, heading: str, options: ScoreOptions) -> None:
+    """Raise InputError unless each given mask is readable, and says what it marks."""
+    cases = [replace(case.with_target(mask=case.region), region=None) for case in cohort.cases]
+    given = read_cohort(replace(cohort.listed, cases=cases), options, options.progress)
+    if given.unreadable:
+        raise error_list(f"These masks in {heading!r} cannot be read:", given.unreadable)
+    masks = {
+        case.target.mask.path: profile.mask.labels
+        for case, profile in zip(given.cases, given.profiles, strict=True)
+        if case.target.mask and profile.mask
+    }
+    if soft := [
+        str(path)
+        for path, labels in masks.items()
+        if (labels is None and path.suffix.lower() not in (".jpg", ".jpeg"))
+        or any(label.startswith("0.") for label in labels or ())
+    ]:
+        raise error_list(
+            f"These masks in {heading!r} hold probabilities or blurred values. Threshold them:",
+            soft,
+        )
+    if classes := cohort.cases[0].target.mask_classes:
+        known = {str(value) for values in classes.values() for value in values}
+        known |= {
+            label for each in cohort.profiles if each.mask for label in each.mask.labels or ()
+        }
+        found = {label for labels in masks.values() for label in labels or () if label.isdigit()}
+        if others := sorted(found - known):
+            raise InputError(
+                f"The masks in {heading!r} hold {join_words(others, 20)}, which the reference does "
+                f"not. Add each to --mask-classes, as in {others[0]}={next(iter(classes))}."
+            )

@@ -8,6 +8,7 @@ from noctule.cohort.case import Case, Target
 from noctule.cohort.cohort import read_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.cohort.listing import list_inputs
+from noctule.cohort.problems import NO_PATIENT
 from noctule.foundation.cluster import connect
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import choose_hardware
@@ -47,15 +48,19 @@ def train_unlabelled(options: TrainOptions, folder: OutputFolder, header: Row) -
         plan = task.split(cohort, options)
         with folder.writing(runner.identity(cohort, plan), listed.files) as staged:
             result = runner.cross_validate(cohort, plan, folder.work)
-            rows = write_held_out(staged, task, cohort, result.out_of_fold)
+            rows = write_held_out(staged, task, cohort, [*result.out_of_fold, *result.test])
             write_model(staged, task, result.state, fingerprint(cohort, plan[0].train), {})
+            audit = audit_cohort(cohort, options.random_folds)
+            # No estimate is made, so unknown patients cannot inflate one.
+            problems = [each for each in audit.problems if not each.startswith(NO_PATIENT)]
+            origin = audit.read_from if listed.sheets else "a folder"
             metrics = {
                 **header,
                 "notices": ["The sheet's masks were not used."] if has_masks else [],
                 "proposals": [[row["path"], row["lesion_count"]] for row in rows],
                 "options": option_values(options, FoldOptions),
                 "seconds": result.seconds,
-                "audit": asdict(audit_cohort(cohort, options.random_folds)),
+                "audit": asdict(replace(audit, problems=problems, read_from=origin)),
             }
             saved = save_run(staged, run_metrics(task, cohort, metrics), {})
     return Run(folder.path, saved, rows)

@@ -15,6 +15,7 @@ from noctule.cohort.patients.folders import may_be_people
 from noctule.foundation.errors import count, join_words
 from noctule.scans.finding import ARCHIVES, UNKNOWN_FILES
 
+NO_PATIENT = "No patient is known"
 MAX_LISTED = 12  # longer lists make a message hard to read
 SPACING_TOLERANCE = 0.02  # relative; a pixel size in a sheet is often rounded
 TYPO_SIMILARITY = 0.8  # less similar class names are probably different words
@@ -77,7 +78,7 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
         yield cohort.patients.doubt
     elif unknown := sum(not case.patient for case in cohort.cases):
         yield (
-            f"No patient is known for {'any' if unknown == len(cohort.cases) else unknown} of the "
+            f"{NO_PATIENT} for {'any' if unknown == len(cohort.cases) else unknown} of the "
             "images, so the estimate is per image: it is too high if a person has several. Add "
             "a patient column, or use --patient-column or --patient-pattern."
             + (f" Perhaps {option} is right." if (option := _suggest_option(cohort.cases)) else "")

@@ -43,7 +43,7 @@ class ContactSheet:
 
     def blocks(self) -> Iterator[Block]:
         if self.pictures:
-            yield Gallery("Each scan", self.pictures)
+            yield Gallery("Each scan", self.pictures, "Of a volume, only one slice is shown.")
         if self.rows:
             yield Table("Scans without a picture", ["Scan", "Result"], self.rows)
         if self.left_out:

@@ -15,7 +15,7 @@ class ProposalsReport(Report):
         return [
             f"The model proposes {count(sum(counts), 'candidate')} in "
             f"{count(len(counts), 'scan')}. It learnt without masks, so its accuracy is unknown.",
-            "Run `noctule review` on this folder, and then train on what you confirmed.",
+            "Open this folder with noctule review, and then train on what you confirmed.",
         ]
 
     def doubts(self) -> Iterator[str]:

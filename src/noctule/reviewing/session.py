@@ -206,7 +206,13 @@ class Session:
         )
         result = journal.result
         if self.has_masks:
-            summary = count((result or cells)["lesion_count"], "lesion" if result else "candidate")
+            # The review of a scored run starts from the user's lesions, and adds the others.
+            proposed = cells.get("true_count", 0) + cells.get(
+                "false_positives", cells["lesion_count"]
+            )
+            summary = (
+                count(result["lesion_count"], "lesion") if result else count(proposed, "candidate")
+            )
         else:
             label = cells.get("label", cells["predicted"])
             summary = str(label if result is None else result.get("label", "unsure"))
@@ -286,6 +292,7 @@ def _doubts(cases: list[PredictedCase], classes: list[str]) -> Array:
         errors = (
             cells.get("true_count", 0) - cells.get("found", 0) + cells.get("false_positives", 0)
         )
-        return float(errors + np.exp(-4 * (each.candidates["score"] - threshold) ** 2).sum())
+        near = np.exp(-4 * (each.candidates["score"] - threshold) ** 2).sum()
+        return float(errors + near / (1 + near))
 
     return np.array([*map(doubt, cases)])

@@ -127,8 +127,11 @@ export class Pane {
   // An outline in its classes' colours cannot show the decision too, so a word above it does.
   drawDecision(context, { decision }, at, [left, top], [wide, tall]) {
     const column = at % this.cut.width, row = (at - column) / this.cut.width;
-    context.font = "bold 11px system-ui";
-    context.fillText(decision, left + column * wide, top + row * tall - 6);
+    const x = left + column * wide, y = top + row * tall - RING - 12, colour = context.fillStyle;
+    Object.assign(context, { font: "bold 11px system-ui", fillStyle: "#000" });
+    context.fillRect(x - 3, y - 11, context.measureText(decision).width + 6, 15);
+    context.fillStyle = colour;
+    context.fillText(decision, x, y);
   }
 
   drawStroke(context, { stroke, hover, radius }) {

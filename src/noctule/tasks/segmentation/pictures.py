@@ -76,7 +76,8 @@ def _close_ups(points: Array, score: ScanScore, truth: Array) -> dict[str, list[
 
     def detections(chosen: Array) -> list[tuple[Array, str]]:
         places = np.flatnonzero(score.detected & chosen)
-        return [(points[at], f"Score {score.scores[at]:.2f}") for at in places]
+        title = "" if (score.scores == 1).all() else "Score {:.2f}"  # given masks have no scores
+        return [(points[at], title.format(score.scores[at])) for at in places]
 
     def miss(voxels: Array) -> tuple[Array, str]:
         middle = central_voxel(voxels)

@@ -107,7 +107,7 @@ class LesionPredictor(Predictor):
         task = self.task
         if features is None:
             task.require_dimensions(case, scan.pixels.ndim)
-            _require_no_mask(case, scan, task.classes)
+            require_no_mask(case, scan, task.classes)
             features = task.recipe.extract(image, task.runtime, self._region(scan, image))
         try:
             return task.recipe.detect(self.state, features, image, task.runtime)
@@ -223,7 +223,7 @@ def _cell(value: float) -> float | str:
     return "" if math.isnan(value) else value
 
 
-def _require_no_mask(case: Case, scan: Scan, classes: MaskClasses) -> None:
+def require_no_mask(case: Case, scan: Scan, classes: MaskClasses) -> None:
     """Refuse a mask that was given as a scan. Otherwise it would seem to be free of lesions."""
     if not 0 < np.count_nonzero(scan.pixels) < scan.pixels.size * MAX_MASK_SHARE:
         return

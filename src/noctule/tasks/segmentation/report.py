@@ -40,7 +40,8 @@ class LesionReport(TaskReport):
 
     @property
     def shown(self) -> Mapping[str, Metric]:
-        hidden = LESION_METRICS if self.main.get("one_object") else {}
+        is_outline = self.main.get("one_object") and self.metrics["measure"] not in LESION_METRICS
+        hidden = LESION_METRICS if is_outline else {}
         return {key: metric for key, metric in self.METRICS.items() if key not in hidden}
 
     @property
@@ -80,7 +81,7 @@ class LesionReport(TaskReport):
                 f"The candidate stage kept only {kept:.0%} of the lesions. Check the setting "
                 "'polarity' and the recipe."
             )
-        if self.main["precision"]["value"] is None:
+        if self.main["precision"]["value"] is None and "scored_column" not in self.metrics:
             yield (
                 "Nothing was detected. The column 'stages' in predictions.csv says how many "
                 "candidates each stage left."
@@ -100,8 +101,8 @@ class LesionReport(TaskReport):
             things = "Objects" if self.main["one_object"] else "Lesions"
             header = [f"Longest diameter, {self.unit}", things]
             note = (
-                "Dice is averaged over them, and a missed one has 0. The distance and the bias are "
-                "those of the ones that an outline touches."
+                f"Dice is averaged over the {things.lower()}, and a missed one has 0. The distance "
+                "and the bias are those of the ones that an outline touches."
             )
             yield replace(self._parts("By size", header, "lesions", bands), note=note)
         yield from super().breakdowns()

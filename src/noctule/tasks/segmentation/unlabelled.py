@@ -1,5 +1,7 @@
 """Starting a finder without masks: it learns from synthetic lesions, and proposes candidates."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -12,6 +14,7 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
 from noctule.tasks.prediction import Prediction
+from noctule.tasks.segmentation.predictor import require_no_mask
 from noctule.tasks.segmentation.task import Segmentation
 from noctule.validation.folds import Fold, plan_folds
 
@@ -32,13 +35,23 @@ class Unlabelled(Segmentation):
                 "--unlabelled needs synthetic lesions. Use --recipe microbleeds, with its implants."
             )
         self.check_scans(cohort)
-        return cohort
+        # Every scan needs candidates. Only a patient who is wholly in the test set stays out.
+        held = set(np.setdiff1d(cohort.rows("test"), cohort.leaked).tolist())
+        cases = [c if r in held else replace(c, split="train") for r, c in enumerate(cohort.cases)]
+        return replace(cohort, cases=cases)
 
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
-        return plan_folds(cohort, np.zeros(len(cohort.cases), int), options)
+        plan = plan_folds(cohort, np.zeros(len(cohort.cases), int), options)
+        if any(len(np.unique(cohort.groups[fold.train])) < 2 for fold in plan):
+            raise InputError(
+                "Some fold would learn from a single patient, and so could not choose how much to "
+                "propose. Add patients, or folds."
+            )
+        return plan
 
     def open_marked(self, case: Case) -> tuple[UprightImage, Array]:
-        image = self.open(case)[1]
+        scan, image = self.open(case)
+        require_no_mask(case, scan, {})
         return image, np.zeros(image.shape, np.uint8)
 
     def truth_of(self, case: Case, image: UprightImage, labels: Array) -> State:
