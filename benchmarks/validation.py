@@ -1,4 +1,4 @@
-"""Other cohorts, unfamiliar scans and heat maps."""
+"""Other cohorts, other sites and heat maps."""
 
 from pathlib import Path
 from statistics import fmean
@@ -34,39 +34,8 @@ def external(bench):
     table(["", "Balanced accuracy", *(f"Sensitivity, {name}" for name in metrics["classes"])], rows)
     print(
         f"\nUnfamiliar: {metrics['external']['unfamiliar']} of {metrics['external']['count']}. "
+        f"Withheld by predict: {metrics['external']['other_kind']}. "
         f"Left out as seen: {len(metrics['left_out'])}."
-    )
-
-
-def unfamiliar(bench):
-    """The share that a model of 80% of the tumour-types patients flags."""
-    rows = bench.rows("tumour-types")
-    held = set(sorted({row["patient"] for row in rows})[::5])
-    bench.run(
-        "train",
-        "familiar",
-        bench.sheet("familiar", [row for row in rows if row["patient"] not in held]),
-        folds=2,
-    )
-    model = noctule.load(bench.work / "familiar")
-
-    def flagged(rows):
-        return fmean(each["unfamiliar"] for each in model.predict(*(row["path"] for row in rows)))
-
-    inputs = {
-        "Held-out tumour slices": [row for row in rows if row["patient"] in held],
-        "Chest X-rays": bench.rows("chest-xray")[::6],
-    }
-    table(
-        ["Input", "Scans", "Flagged"],
-        (
-            [
-                name,
-                len(each),
-                f"{flagged(each):.1%}",
-            ]
-            for name, each in inputs.items()
-        ),
     )
 
 
@@ -119,4 +88,4 @@ def heat_maps(bench):
     )
 
 
-BENCHMARKS = [external, unfamiliar, heat_maps]
+BENCHMARKS = [external, heat_maps]

@@ -114,7 +114,7 @@ def write_squares(folder, patients=24, seed=0):
                 "path": f"images/{number}.png",
                 "label": ("clear", "spot")[patient % 2],
                 "patient": f"{patient:03}",
-                "site": "abc"[patient % 3],
+                "ward": "abc"[patient % 3],
             }
         )
     return write_sheet(folder / "labels.csv", rows)

@@ -13,7 +13,7 @@ from studies import write_study
 from support import BRIEF, BRIEF_FINDERS, save, save_series, write_sheet, write_squares
 
 import noctule
-from noctule.api import compare, embed, train
+from noctule.api import compare, embed, train, unlabelled
 from noctule.cli import main
 from noctule.cohort.phantoms import write_lesions
 from noctule.recipes.catalogue import load_recipe
@@ -58,10 +58,10 @@ def examples(tmp_path_factory):
     for seed, name in enumerate(("scans", "new-scans", "other-hospital")):
         sheet = write_squares(folder / name, 10, seed)
         text = sheet.read_text().replace("spot", "glioma").replace(",00", f",{seed}0")
-        sheet.write_text(text)
+        sheet.write_text(text.replace("ward", "ward" if seed else "scanner"))
     sheet = write_lesions(folder, 5)
     sheet.rename(folder / "lesions.csv")
-    write_lesions(folder / "new-volumes", 2, seed=1)
+    write_lesions(folder / "new-volumes", 4, seed=1)
     shutil.copy(folder / "1.nii.gz", folder / "scan.nii.gz")
     write_sheet(folder / "study.csv", study_rows(folder))
     volume = noctule.read_scan(folder / "scan.nii.gz").pixels
@@ -82,7 +82,7 @@ def brief(monkeypatch, tiny_weights):
         assert backbone == "alexnet" or timm.is_model(backbone)
         return load_recipe(*given, settings[recipe.recipe])
 
-    for module in (train, compare, embed):
+    for module in (train, compare, embed, unlabelled):
         monkeypatch.setattr(module, "load_recipe", load)
 
 

@@ -66,6 +66,10 @@ Set = Annotated[
 ]
 Device = Annotated[str, Help("One of auto, cpu, cuda, cuda:N and mps.", "DEVICE")]
 Overwrite = Annotated[bool, Help("Replace earlier results of the same names.")]
+Sensitivity = Annotated[
+    float | None,
+    Help("For two classes, use the threshold that had this sensitivity in training.", "SHARE"),
+]
 Scheduler = Annotated[str | None, Help("Spread the work over this Dask cluster.", "ADDRESS")]
 
 
@@ -179,10 +183,10 @@ class OutputOptions:
     """The options that change a prediction. Each task takes some of them."""
 
     explain: Annotated[bool, Help("For a classifier, also write a heat map of each scan.")] = False
-    sensitivity: Annotated[
-        float | None,
-        Help("For two classes, use the threshold that had this sensitivity in training.", "SHARE"),
-    ] = None
+    sensitivity: Sensitivity = None
+    answer_all: Annotated[
+        bool, Help("Also answer for scans of another kind than those in training.")
+    ] = False
     dicom_seg: Annotated[bool, Help("Also write a DICOM series' lesions as a DICOM SEG.")] = False
     region: Annotated[
         str | None,
@@ -220,9 +224,18 @@ class TrainOptions(FitOptions):
         PathLike | None,
         Help("The method. By default it is chosen from the data.", "NAME|FILE.toml"),
     ] = None
+    site_column: Annotated[
+        str | None, Help("The heading of the sites, each of which is also left out.", "NAME")
+    ] = None
+    no_sites: Annotated[bool, Help("Save the time of leaving out each site.")] = False
     unlabelled: Annotated[
         bool, Help("Start a microbleed finder without masks, and propose candidates to review.")
     ] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.site_column and self.no_sites:
+            raise InputError("--site-column has no use with --no-sites. Leave one of them out.")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -257,6 +270,7 @@ class EvaluateOptions(RunOptions, Layout):
     data: Data
     out: Out
     _: KW_ONLY
+    sensitivity: Sensitivity = None
     same_patients: Annotated[
         bool | None, Help("Whether ids that also occurred in training are the same people.")
     ] = None

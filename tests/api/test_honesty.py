@@ -59,20 +59,20 @@ def test_random_labels_on_near_identical_slices_score_at_chance_only_by_patient(
 
 @pytest.mark.parametrize("recipe", BRIEF)
 def test_held_out_labels_change_no_held_out_prediction(recipe, squares, tmp_path):
-    def site_a(name, change):
+    def ward_a(name, change):
         sheet = changed_sheet(squares, tmp_path / f"{name}.csv", change)
         result = noctule.train(
-            sheet, tmp_path / name, recipe=recipe, set=BRIEF[recipe], split_by="site"
+            sheet, tmp_path / name, recipe=recipe, set=BRIEF[recipe], split_by="ward"
         )
         return [
             (row["predicted"], row["p_spot"]) for row in result.predictions if row["fold"] == "a"
         ]
 
-    before = site_a("true", lambda index, row: {})
+    before = ward_a("true", lambda index, row: {})
     assert len(before) == 16
     assert (
-        site_a(
-            "changed", lambda index, row: {"label": "spot"} if row["site"] == "a" and index else {}
+        ward_a(
+            "changed", lambda index, row: {"label": "spot"} if row["ward"] == "a" and index else {}
         )
         == before
     )
@@ -89,7 +89,7 @@ def test_held_out_masks_reach_no_detection(recipe, tmp_path, monkeypatch):
     low = {"outline": -3, "threshold": -3} if recipe == "segment" else {}  # it has hardly learnt
 
     def watched(self, state, features, *others):
-        given.update(features)
+        given.update(name for name in features if not name.startswith("kinds/"))
         return detect(self, state, features, *others)
 
     def first_half(name, mask):

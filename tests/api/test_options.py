@@ -27,7 +27,7 @@ def test_every_keyword_is_an_option_and_survives_the_command_line(name):
     }
     assert issubclass(kind, Command) == ("progress" in inspect.signature(function).parameters)
     assert all(f"{option}: " in function.__doc__ for option in given.keys() - {"json"})
-    for unrepeated in ("split_by", "overwrite", "device", "scheduler", "title"):
+    for unrepeated in ("split_by", "no_sites", "overwrite", "device", "scheduler", "title"):
         given.pop(unrepeated, None)
     words = shlex.split(command_line(name, kind(**given)))[1:]
     assert vars(build_parser().parse_args(words)) == {"command": name, **given}

@@ -29,7 +29,7 @@ def test_a_frame_gives_what_its_sheet_gives(frame, rows, run, tmp_path):
     assert [row["patient"] for row in again.predictions] == [row["patient"] for row in rows]
     assert noctule.check(frame(rows)).patients == 24
     predicted = noctule.predict(run, frame(rows), tmp_path / "out")
-    assert [row["site"] for row in predicted] == [row["site"] for row in rows]
+    assert [row["ward"] for row in predicted] == [row["ward"] for row in rows]
     with pytest.raises(InputError, match="trained on all these scans"):
         noctule.evaluate(run, frame(rows), tmp_path / "evaluated")
 

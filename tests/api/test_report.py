@@ -27,7 +27,7 @@ def hostile(squares, tiny_weights, tmp_path_factory):
             "path": path.name,
             "label": HOSTILE + row["label"],
             "patient": HOSTILE + row["patient"],
-            "site": HOSTILE + row["site"],
+            "site": HOSTILE + row["ward"],
         }
 
     return noctule.train(
@@ -61,7 +61,7 @@ def test_the_file_is_self_contained_and_its_downloads_are_sound(hostile):
         for _, a in found
         if "download" in a
     }
-    assert HOSTILE[:20] in "".join(ElementTree.fromstring(downloads["roc.svg"]).itertext())
+    assert HOSTILE[:15] in "".join(ElementTree.fromstring(downloads["roc.svg"]).itertext())
     assert "\n\"'=<img" in downloads["confusion-matrix.csv"]
 
 

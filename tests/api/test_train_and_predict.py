@@ -37,7 +37,7 @@ def test_the_run_holds_what_the_design_promises(run, squares):
     }
     rows = read_sheet(run.folder / "predictions.csv")
     metrics = json.loads((run.folder / "metrics.json").read_text())
-    assert ",".join(rows[0]) == "path,patient,fold,label,predicted,p_clear,p_spot,site"
+    assert ",".join(rows[0]) == "path,patient,fold,label,predicted,p_clear,p_spot,ward"
     assert [(row["path"], row["patient"]) for row in rows] == [
         (row["path"], row["patient"]) for row in read_sheet(squares)
     ]
@@ -51,7 +51,7 @@ def test_the_run_holds_what_the_design_promises(run, squares):
         roc_auc_score(labels, [float(row["p_spot"]) for row in rows])
     )
     assert section["per_patient"]["count"] == 24
-    assert set(section["by_column"]) == {"site"}
+    assert set(section["by_column"]) == {"ward"}
     assert "For 'spot', sensitivity" in repr(run)
 
 
@@ -145,8 +145,8 @@ def test_a_threshold_for_a_sensitivity_comes_from_training(run, squares, tmp_pat
     [
         (lambda i, row: {"label": "ill"}, {}, "at least two classes"),
         (lambda i, row: {} if i < 12 else None, {}, "'clear' has 3 patients.*--folds 3"),
-        (lambda i, row: {"site": row["label"]}, {"split_by": "site"}, "no scan of 'clear' is left"),
-        (lambda i, row: {}, {"split_by": "sight"}, "Did you mean 'site'"),
+        (lambda i, row: {"ward": row["label"]}, {"split_by": "ward"}, "no scan of 'clear' is left"),
+        (lambda i, row: {}, {"split_by": "word"}, "Did you mean 'ward'"),
         (lambda i, row: {}, {"positive": "ill"}, "clear, spot"),
         (lambda i, row: {}, {"folds": 1}, "--folds is 1"),
         (lambda i, row: {}, {"device": "cuda:9"}, "no device"),

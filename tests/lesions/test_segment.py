@@ -122,7 +122,7 @@ def test_a_missing_sequence_is_handled_or_refused_by_name(run, rows, tmp_path):
     far = Scan(mr.pixels, mr.affine + 200 * np.eye(4, k=3))
     blank = Scan(np.zeros(SHAPE), AFFINE)
     changes = [{"mr": ""}, {"ct": ""}, {"mr": far}, {"ct": blank}]
-    result = noctule.predict(run, [rows[4] | each for each in changes], tmp_path)
+    result = noctule.predict(run, [rows[4] | each for each in changes], tmp_path, answer_all=True)
     without, first, apart, empty = result
     assert without["voxels"] > 0 == empty["voxels"]
     assert "'mr' is blank for 1 case" in repr(result)
@@ -137,7 +137,9 @@ def test_an_offset_changes_nothing_and_a_mask_or_a_size_in_metres_is_refused(run
     changes.append({"ct": Scan(ct.pixels, AFFINE * [1e-3, 1e-3, 1e-3, 1]), "mr": ""})
     changes.append({"ct": Scan(mask * (mask != 9), AFFINE)})
     with pytest.warns(UserWarning, match="'mr' is blank"):
-        plain, offset, small, marks = noctule.load(run).predict([rows[4] | c for c in changes])
+        plain, offset, small, marks = noctule.load(run).predict(
+            [rows[4] | c for c in changes], answer_all=True
+        )
     assert offset["voxels_core"] == pytest.approx(plain["voxels_core"], abs=5)
     assert "voxel size" in small["error"]
     assert "only 0, 7 and 300, so it is a mask" in marks["error"]

@@ -115,7 +115,8 @@ def test_slices_have_areas_and_pixels_are_never_millimetres(tmp_path):
 def test_a_scan_that_is_nearly_all_padding_has_no_lesions(finder, tmp_path):
     values = np.full((40, 40, 10), -1024, np.int16)
     values[20, 20, 5] = 300
-    (row,) = noctule.load(finder[0]).predict(save_nifti(tmp_path / "a.nii", values, AFFINE))
+    file = save_nifti(tmp_path / "a.nii", values, AFFINE)
+    (row,) = noctule.load(finder[0]).predict(file, answer_all=True)
     assert row["lesion_count"] == 0
 
 

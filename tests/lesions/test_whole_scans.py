@@ -121,7 +121,7 @@ def test_another_orientation_gives_the_same_lesions_in_the_world(kind, request, 
 @pytest.mark.parametrize("kind", ["finder", "plaques"])
 def test_a_blank_scan_gives_an_empty_result_that_explains_itself(kind, request, tmp_path):
     blank = save_nifti(tmp_path / "blank.nii", np.zeros((30, 30, 8), np.int16), np.eye(4))
-    (row,) = noctule.load(request.getfixturevalue(kind)).predict(blank)
+    (row,) = noctule.load(request.getfixturevalue(kind)).predict(blank, answer_all=True)
     assert (row["lesion_count"], row["stages"][:12]) == (0, "0 candidates")
 
 

@@ -100,7 +100,9 @@ def test_a_click_lands_on_its_voxel_however_the_file_is_turned(finder_run, visit
     for number, (turn, thickness) in enumerate(zip(turns, (1.5, 5, 5), strict=True)):
         scan = nibabel.Nifti1Image(values, np.diag([1.5, 1.5, thickness, 1]))
         nibabel.save(scan.as_reoriented(turn), tmp_path / f"{number}.nii")
-    out = noctule.predict(finder_run, sorted(tmp_path.glob("*.nii")), tmp_path / "out").folder
+    out = noctule.predict(
+        finder_run, sorted(tmp_path.glob("*.nii")), tmp_path / "out", answer_all=True
+    ).folder
     with reviewing(out) as server:
         page = visit(server.address)
         whole = page.locator("#whole")

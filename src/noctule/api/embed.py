@@ -77,7 +77,7 @@ def embed(options: EmbedOptions) -> Embedding:
     cases = listed.cases
     runtime = Runtime(choose_hardware(options.device, recipe.precision), Weights())
     recipe.find_weights(runtime)
-    inputs = Inputs(recipe, runtime, _metadata(listed))
+    inputs = Inputs(recipe, runtime, _metadata(listed), tells_kinds=False)
     size = 1 if 3 in inputs.dimensions else runtime.hardware.batch_size
     workers = reading_workers([source for case in cases for source in case.sources])
     with open_cache() as cache:

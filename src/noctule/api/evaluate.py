@@ -12,7 +12,7 @@ from noctule.foundation.checkpoint import unnest
 from noctule.foundation.errors import InputError, count, join_words
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Array
-from noctule.options import EvaluateOptions, command, command_line
+from noctule.options import EvaluateOptions, OutputOptions, command, command_line
 from noctule.runs.folder import OutputFolder
 from noctule.runs.model import load
 from noctule.runs.results import Run
@@ -27,6 +27,8 @@ def evaluate(options: EvaluateOptions) -> Run:
     model = load(options.model)
     folder = OutputFolder.open(options.out, "evaluate", options.overwrite)
     task = model.task(options.device).with_positive(options.positive)
+    chosen = OutputOptions(sensitivity=options.sensitivity)
+    predictor = task.predictor_type(task, model.state, chosen, scored=True)
     cohort = load_usable_cohort(options.data, model.layout(options), options.progress)
     # Every row is scored, whatever its split column says.
     cohort = task.accept(replace(cohort, cases=[replace(c, split="train") for c in cohort.cases]))
@@ -42,15 +44,18 @@ def evaluate(options: EvaluateOptions) -> Run:
             "This model is of format 1, which cannot recognise turned or cropped copies of its "
             "training scans. Train it again to have those left out."
         )
-    notices += task.input_notes(cohort.cases, model.state)
+    notices += [*task.input_notes(cohort.cases, model.state), *predictor.model_notes()]
     runner = Runner(task, progress=options.progress)
     with folder.writing("evaluate", cohort.listed.files) as staged:
-        held_out = runner.evaluate(model.state, cohort, np.flatnonzero(~seen), folder.work)
+        held_out = runner.evaluate(
+            predictor, model.state, cohort, np.flatnonzero(~seen), folder.work
+        )
         metrics = {
             "title": f"{title_of(options.data)}: external validation",
             "command": command_line("evaluate", options),
             "notices": notices,
             **{key: model.metadata[key] for key in model.metadata.keys() & {"cross_validation"}},
+            "sensitivity": options.sensitivity,
             "left_out": [case.path for case in compress(cohort.cases, seen)],
         }
         run = write_external(staged, task, cohort, held_out, metrics)

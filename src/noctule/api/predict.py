@@ -13,7 +13,7 @@ from noctule.foundation.files import write_atomically
 from noctule.foundation.hardware import explaining_gpu_memory
 from noctule.foundation.types import Row
 from noctule.options import PredictOptions, as_tuple, command, command_line
-from noctule.reporting.blocks import Page, Table, Text
+from noctule.reporting.blocks import Figures, Page, Table, Text
 from noctule.reporting.contact_sheet import ContactSheet
 from noctule.reporting.html import render_page, render_summary
 from noctule.runs.folder import OutputFolder
@@ -21,7 +21,9 @@ from noctule.runs.model import load
 from noctule.runs.results import REPORT_FILE
 from noctule.runs.runner import Runner
 from noctule.runs.writing import PREDICTIONS_FILE, carried_columns, case_cells, write_predictions
+from noctule.tasks.base import Predictor
 from noctule.tasks.prediction import Prediction
+from noctule.validation.kinds import OTHER_KIND
 
 SHOWN_ROWS = 20
 MAX_COMMAND = 2000  # letters; a shell may have expanded a pattern to thousands of files
@@ -83,8 +85,12 @@ class PredictionTable:
             "confirmed them.",
             "To do so, open this folder with noctule review.",
         ]
-        failed = [f"{count(len(self.failed), 'scan')} had an error."] if self.failed else []
-        sections = {"Scans": [*sheet.blocks()], "Command": [Text(called, code=True)]}
+        failed = (
+            [f"{count(len(self.failed), 'scan')} got no answer, or an error."]
+            if self.failed
+            else []
+        )
+        sections: Figures = {"Scans": [*sheet.blocks()], "Command": [Text(called, code=True)]}
         return Page("Predictions", headline, [*failed, *self.notes], sections)
 
     def __iter__(self) -> Iterator[Row]:
@@ -105,7 +111,8 @@ class PredictionTable:
 def predict(options: PredictOptions) -> PredictionTable:
     """Write predictions.csv and a report to `out`, and any masks with their lesions.csv.
 
-    A scan that cannot be read gets a row with an `error`, and the others are still predicted.
+    A scan that cannot be read, or is of another kind than those in training, gets a row with an
+    `error`. The others are still predicted.
     """
     model = load(options.model)
     folder = OutputFolder.open(options.out, "predict", options.overwrite)
@@ -126,9 +133,7 @@ def predict(options: PredictOptions) -> PredictionTable:
             for case, reviewed, each in zip(
                 cases, _for_review(cases, options), results, strict=True
             ):
-                picture = each.arrays.get("picture")
-                caption = each.cells["error"] if picture is None else predictor.caption(each.cells)
-                sheet.add(case.path, caption, picture)
+                sheet.add(case.path, _caption(predictor, each.cells), each.arrays.get("picture"))
                 yield reviewed, case_cells(case, carried), each
 
         with folder.writing("predict", listed.files) as staged:
@@ -141,6 +146,13 @@ def predict(options: PredictOptions) -> PredictionTable:
             page = table.page(sheet, command_line("predict", options)[:MAX_COMMAND])
             write_atomically(staged / REPORT_FILE, render_page(page))
     return table
+
+
+def _caption(predictor: Predictor, cells: Row) -> str:
+    if cells.keys() == {"error"}:
+        return str(cells["error"])
+    doubt = cells.get(OTHER_KIND) or ("unfamiliar" if cells.get("unfamiliar") else "")
+    return ", ".join(filter(None, [predictor.caption(cells), doubt]))
 
 
 def _for_review(cases: Sequence[Case], options: PredictOptions) -> Iterator[Case]:

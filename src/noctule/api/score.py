@@ -10,7 +10,7 @@ from noctule.cohort.sheets import named_sources
 from noctule.foundation.errors import InputError, error_list, join_words, unknown
 from noctule.foundation.hardware import choose_hardware
 from noctule.networks.runtime import Runtime, Weights
-from noctule.options import ScoreOptions, command, command_line
+from noctule.options import OutputOptions, ScoreOptions, command, command_line
 from noctule.recipes.catalogue import load_recipe
 from noctule.runs.folder import OutputFolder
 from noctule.runs.results import Run
@@ -39,7 +39,8 @@ def score(options: ScoreOptions) -> Run:
     task = GivenMasks(load_recipe("segment"), runtime, metadata)  # type: ignore[arg-type]
     cohort, runner = task.accept(cohort), Runner(task, progress=options.progress)
     with folder.writing("score", replace(cohort.listed, cases=cohort.cases).files) as staged:
-        scored = runner.evaluate({}, cohort, np.arange(len(cohort.cases)), folder.work)
+        predictor = task.predictor_type(task, {}, OutputOptions(), scored=True)
+        scored = runner.evaluate(predictor, {}, cohort, np.arange(len(cohort.cases)), folder.work)
         metrics = {
             "title": f"{title_of(options.data)}: {heading} against the reference",
             "command": command_line("score", options),

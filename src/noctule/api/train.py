@@ -1,15 +1,15 @@
 """`train`: from labelled scans to a validated model and its report."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from noctule.api.unlabelled import train_unlabelled
-from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort, load_usable_cohort
 from noctule.cohort.copies.fingerprints import fingerprint
 from noctule.cohort.patients.columns import is_identifier
+from noctule.cohort.variables import site_column
 from noctule.foundation.cluster import Cluster, connect
 from noctule.foundation.errors import join_words
 from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
@@ -29,12 +29,14 @@ from noctule.runs.folder import OutputFolder
 from noctule.runs.model import write_model
 from noctule.runs.results import Run
 from noctule.runs.runner import Runner
-from noctule.runs.writing import title_of, write_scored
+from noctule.runs.sites import write_sites
+from noctule.runs.writing import audited, title_of, write_scored
 from noctule.tasks import target_kind, task_type
 from noctule.tasks.base import Task
 from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.targets import choose_task
 from noctule.validation.folds import Fold
+from noctule.validation.sites import SitePlan, plan_sites
 
 MAX_NAMED = 20
 
@@ -56,7 +58,7 @@ def train(options: TrainOptions) -> Run:
             recipe = load_recipe(name, settings, options.set)
             if notices:
                 options.progress(f"Recipe: {name}", 0, 0)
-        planned = PlannedRun.of(recipe, cohort, options, cluster)
+        planned = PlannedRun.of(recipe, cohort, options, cluster).with_sites(options)
         recipe_files = [] if options.recipe is None else [Path(options.recipe).expanduser()]
         header = {**title_and_command("train", options), "notices": notices}
         with folder.writing(
@@ -83,6 +85,7 @@ class PlannedRun:
     plan: list[Fold]
     options: FitOptions
     notices: list[str]
+    sites: SitePlan = field(default_factory=SitePlan)
 
     @classmethod
     def of(
@@ -107,6 +110,12 @@ class PlannedRun:
         recipe.find_weights(runtime)
         return cls(runner, cohort, plan, options, notices)
 
+    def with_sites(self, options: TrainOptions) -> "PlannedRun":
+        """Also leave out each site, if the cohort has several."""
+        cohort, task = self.cohort, self.runner.task
+        sites = plan_sites(cohort, options, lambda fold: task.require_learnable(cohort, [fold]))
+        return replace(self, plan=[*self.plan, *sites.folds], sites=sites)
+
     @property
     def identity(self) -> str:
         """A digest by which an unfinished run is known to be this one."""
@@ -120,7 +129,6 @@ class PlannedRun:
         parts = {name: task.evaluation_type(task, each) for name, each in scored.items() if each}
         metrics = {
             **header,
-            "notices": [*header["notices"], *self.notices],
             **{name: part.summary(options.seed) for name, part in parts.items()},
             "options": {
                 **option_values(options, FoldOptions),
@@ -128,9 +136,11 @@ class PlannedRun:
             },
             "seconds": result.seconds,
             "fits": result.fits,
-            "audit": asdict(audit_cohort(self.cohort, options.random_folds)),
         }
-        main = parts["cross_validation"]
+        main, notices = parts["cross_validation"], [*header["notices"], *self.notices]
+        metrics |= audited(task, self.cohort, main, options.random_folds, options.seed)
+        metrics |= write_sites(folder, task, self.sites, result.by_site, options.seed)
+        metrics["notices"] = [*notices, *metrics["notices"]]
         summary = metrics["cross_validation"]
         estimate = {key: summary[key] for key in summary if key not in main.identifying}
         state, learnt = {**result.state, **main.model_state()}, {"cross_validation": estimate}
@@ -143,7 +153,8 @@ def _unused(cohort: Cohort, task: Task, options: FoldOptions) -> Iterator[str]:
     for sheet in cohort.listed.sheets:
         roles = (*task.roles, "patient", "split", "pixel_mm")
         used = {heading_key(name) for role in roles for name in sheet.headings.get(role, ())}
-        used.add(heading_key(options.split_by or ""))
+        sites = getattr(options, "site_column", None) or site_column(cohort.cases)
+        used |= {heading_key(name or "") for name in (options.split_by, sites)}
         if unused := [
             n for n in sheet.header if heading_key(n) not in used and not is_identifier(n)
         ]:

@@ -28,7 +28,7 @@ NEED_LABELS = ("label_column", "time_column", "mask_column", "mask_classes", "sp
 
 def train_unlabelled(options: TrainOptions, folder: OutputFolder, header: Row) -> Run:
     """Propose each scan's candidates with a model of other patients, and fit one to all."""
-    unused = [name for name in (*NEED_LABELS, "positive") if getattr(options, name)]
+    unused = [name for name in (*NEED_LABELS, "positive", "site_column") if getattr(options, name)]
     unused += ["repeats"] if options.repeats > 1 else []
     for name in unused + (["task"] if options.task not in (None, "segmentation") else []):
         raise InputError(f"--{name.replace('_', '-')} has no use with --unlabelled. Leave it out.")

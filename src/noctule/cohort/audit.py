@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from noctule.cohort.characteristics import characteristics
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES, UNLISTED
 from noctule.cohort.problems import conflicting_copies, find_problems, sides_in_doubt
-from noctule.cohort.shortcuts import Shortcut, find_shortcuts
-from noctule.options import DEFAULT_FOLDS
+from noctule.cohort.shortcuts import Confound, Shortcut
+from noctule.foundation.types import Row
 from noctule.scans.finding import DOUBTFUL
 
 
@@ -28,6 +29,7 @@ class Audit:
         duplicates: the paths in each set of copies.
         conflicting_duplicates: the sets of copies whose labels differ.
         test_overlap: the test images that have a copy or the same patient in the training set.
+        characteristics: the values of the other columns, by class, site and split.
         problems: a message for everything that needs attention, other than `shortcuts`.
     """
 
@@ -49,11 +51,12 @@ class Audit:
     duplicates: list[list[str]]
     conflicting_duplicates: list[list[str]]
     test_overlap: list[str]
+    characteristics: dict[str, Row]
     shortcuts: list[Shortcut]
     problems: list[str]
 
 
-def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
+def audit_cohort(cohort: Cohort, folds: int | None, confounds: Sequence[Confound] = ()) -> Audit:
     """Count and examine a cohort. `folds` is None if there will be no cross-validation."""
     cases, profiles = cohort.cases, cohort.profiles
     labels = [case.target.label for case in cases]
@@ -86,7 +89,8 @@ def audit_cohort(cohort: Cohort, folds: int | None = DEFAULT_FOLDS) -> Audit:
         duplicates=[[cases[row].path for row in rows] for rows in cohort.duplicates],
         conflicting_duplicates=[[cases[row].path for row in rows] for rows in conflicts],
         test_overlap=[cases[row].path for row in cohort.leaked],
-        shortcuts=find_shortcuts(cohort),
+        characteristics=characteristics(cohort),
+        shortcuts=[each.shortcut for each in confounds],
         problems=[*cohort.unreadable, *find_problems(cohort, folds)],
     )
 

@@ -16,6 +16,7 @@ from noctule.cohort.listing import Listing, list_labelled
 from noctule.cohort.patients.columns import without_names
 from noctule.cohort.patients.joining import Patients, find_patients
 from noctule.cohort.profiles import Profile, profile_case
+from noctule.cohort.variables import with_tag_columns
 from noctule.foundation.errors import InputError, count, error_list
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array
@@ -141,6 +142,7 @@ def read_cohort(listed: Listing, layout: Layout, progress: Progress) -> Cohort:
         replace(case, patient=name, columns=without_names(case.columns))
         for case, name in zip(cases, patients.names, strict=True)
     ]
+    cases = [*with_tag_columns(cases, tags)]
     rows, images = all_images(profiles)
     sets = (sorted({*rows[each].tolist()}) for each in find_copies(images, patients.people[rows]))
     copies = [list(each) for each in dict.fromkeys(map(tuple, sets)) if len(each) > 1]

@@ -102,7 +102,8 @@ def _about_patients(cohort: Cohort) -> Iterator[str]:
 
 def _suggest_option(cases: Sequence[Case]) -> str:
     """Return an option that may identify the patients, such as `--patient-column Wer`, if any."""
-    options = {f"--patient-column {h!r}": [c.columns[h] for c in cases] for h in cases[0].columns}
+    headings = [name for name in cases[0].columns if not name.endswith("(DICOM)")]
+    options = {f"--patient-column {h!r}": [c.columns[h] for c in cases] for h in headings}
     stems = (re.search(NAME_STEM, case.posix_path) for case in cases)
     options[f"--patient-pattern '{NAME_STEM}'"] = [stem[1] if stem else "" for stem in stems]
     labels = [case.target.label for case in cases]

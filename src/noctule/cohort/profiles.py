@@ -10,6 +10,7 @@ from xxhash import xxh3_128
 from noctule.cohort.case import Case
 from noctule.cohort.copies.signatures import Miniature, shrink, to_grey_levels
 from noctule.foundation.types import Array
+from noctule.scans.marks import find_marks
 from noctule.scans.masks.files import Mask
 from noctule.scans.masks.lesions import number_lesions
 from noctule.scans.orientation import doubt_about_sides, upright
@@ -52,6 +53,7 @@ class Profile:
         miniature: the same image, prepared for finding copies.
         sides: why left and right are uncertain, if they are.
         border: the mean and spread of the outermost pixels, in the file's own values.
+        marks: the number of burnt-in marks in each quarter of the image.
         blank: whether the image is almost empty.
         region: a hash of the case's region, if it has one.
         others: the profiles of the case's further images.
@@ -66,6 +68,7 @@ class Profile:
     miniature: Miniature
     sides: str
     border: tuple[float, float]
+    marks: tuple[int, ...]
     blank: bool
     mask: MaskSummary | None
     region: str = ""
@@ -123,6 +126,7 @@ def _profile(scan: Scan, mask: Mask | None) -> Profile:
         Miniature.of(picture),
         doubt_about_sides(scan),
         border=(level, float(abs(edge - level).sum()) / edge.size),
+        marks=tuple(np.bincount((find_marks(picture) >= 0.5) @ [2, 1], minlength=4).tolist()),
         blank=bool((levels > BLANK_LEVEL).mean() < BLANK_SHARE),
         mask=None if mask is None else _summarise_mask(mask, scan),
     )

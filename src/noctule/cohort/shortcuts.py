@@ -1,30 +1,37 @@
-"""Find shortcuts: cues other than anatomy that predict the label of held-out patients."""
+"""Find shortcuts: cues other than the disease that predict the target."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.patients.columns import is_patient_column
+from noctule.cohort.cues import Cue, find_cues, quantile_bins
 from noctule.foundation.types import Array
-from noctule.scans.scan import IDENTIFYING_TAGS
 
 MIN_YOUDEN = 0.5  # sensitivity minus false positive rate; weaker cues are not worth a warning
-MIN_Z = 3.5  # standard errors, counted in patients; high because many cues and classes are tried
-FEW_PATIENTS = 5  # values seen in fewer patients are pooled, since each alone says too little
-BINS = 4  # for a numeric cue; few, so that each bin contains several patients
-COMMON_ONE_IN = 20  # a value this frequent is a category of its own, so that no bin hides it
+FALSE_ALARMS = 0.03  # the chance of any in a cohort, which is shared among all tests
+BINS, BIN_PATIENTS = (4, 10), 20  # of an amount, within each of which it says little more
+EXAMPLES = 3
+
+
+class Side(NamedTuple):
+    """Some of the cases, such as one class. `member` is 1 for those, 0 for others, or NaN."""
+
+    label: str
+    member: Array
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """A cue that predicts a class.
+    """A cue that predicts a class, a finding, or the higher values of a target.
 
     Attributes:
-        found: the share of the class's images that the cue alone finds (sensitivity).
-        mistaken: the share of the other images that it assigns to the class (false positive rate).
+        found: the share of those images that the cue alone finds (sensitivity).
+        mistaken: the share of the other images that it takes for them (false positive rate).
+        examples: the paths of a few of the first, and of a few of the others.
     """
 
     cue: str
@@ -32,85 +39,124 @@ class Shortcut:
     found: float
     mistaken: float
     explanation: str
+    examples: tuple[list[str], list[str]]
 
 
-def find_shortcuts(cohort: Cohort) -> list[Shortcut]:
-    """Return each predictive cue with the class that it predicts best, the strongest first."""
-    if len(cohort.classes) < 2:
+class Confound(NamedTuple):
+    """A shortcut with what it predicts, and `strata` of cases that are alike in its cue."""
+
+    shortcut: Shortcut
+    side: Side
+    strata: Array
+    is_finding: bool
+
+
+class _Test(NamedTuple):
+    found: float
+    mistaken: float
+    z: float
+    strata: Array
+    side: Side
+
+
+def class_sides(cohort: Cohort) -> list[Side]:
+    """Set each class against the rest. Of two classes, the rarer one is enough."""
+    labels = np.array([case.target.label for case in cohort.cases])
+    sides = [Side(name, (labels == name) * 1.0) for name in cohort.classes]
+    return sides if len(sides) > 2 else sorted(sides, key=lambda side: side.member.sum())[:-1]
+
+
+def upper_side(heading: str, values: Array, names: Sequence[str] = ()) -> list[Side]:
+    """Set the higher half of some numbers, or of grades with these names, against the lower."""
+    cuts, counts = np.unique(values, return_counts=True)
+    if len(cuts) < 2:
         return []
-    shortcuts, members = [], [cohort.labels == k for k in range(len(cohort.classes))]
-    for cue, values in _cues(cohort):
-        codes = _pool_rare(values, cohort.groups)
-        if codes.min() == codes.max():
-            continue
-        rates = [_held_out_rates(codes, rows, cohort.groups) for rows in members]
-        best = max(range(len(rates)), key=lambda k: rates[k][0] - rates[k][1])
-        (found, mistaken), label = rates[best], cohort.classes[best]
-        if found - mistaken >= MIN_YOUDEN:
-            explanation = (
-                f"{cue[0].upper()}{cue[1:]} alone finds {found:.0%} of the {label!r} images of "
-                f"held-out patients and mistakes {mistaken:.0%} of the others for them, so a "
-                "model can score well without looking at the disease."
+    cut = cuts[1 + abs(counts.cumsum()[:-1] - len(values) / 2).argmin()]
+    least = names[int(cut)] if names else f"{cut:g}"
+    return [Side(f"{heading} {least} or more".strip(), (values >= cut) * 1.0)]
+
+
+def find_confounds(cohort: Cohort, sides: Sequence[Side]) -> list[Confound]:
+    """Return each predictive cue with the side that it predicts best, the strongest first."""
+    sides = [side for side in sides if (side.member == 1).any() and (side.member == 0).any()]
+    tests = [
+        (cue, [test for side in sides for test in _tests(cue, side, cohort.groups)])
+        for cue in (find_cues(cohort) if sides else ())
+    ]
+    needed = -ndtri(FALSE_ALARMS / 2 / max(1, sum(len(own) for _, own in tests)))
+    confounds = []
+    for cue, own in tests:
+        if clear := [t for t in own if t.z > needed and t.found - t.mistaken >= MIN_YOUDEN]:
+            best = max(clear, key=lambda test: test.found - test.mistaken)
+            # An amount's own bins hold it steadier than its categories do.
+            strata = [test.strata for test in clear if test.side is best.side][-1]
+            strata = strata if len(cue.amounts) == 1 else best.strata
+            confounds.append(
+                Confound(_shortcut(cohort, cue, best), best.side, strata, cue.is_finding)
             )
-            shortcuts.append(Shortcut(cue, label, found, mistaken, explanation))
-    return sorted(shortcuts, key=lambda shortcut: shortcut.mistaken - shortcut.found)
+    return sorted(confounds, key=lambda each: each.shortcut.mistaken - each.shortcut.found)
 
 
-def _cues(cohort: Cohort) -> Iterator[tuple[str, Sequence[object]]]:
-    """Yield each cue's name and its value for each case, as one of a few categories."""
-    profiles = cohort.profiles
-    shapes = [profile.shape for profile in profiles]
-    yield "image size (width and height)", _categories(shapes, np.prod([s[:2] for s in shapes], 1))
-    yield "pixel spacing", [p.spacing and tuple(round(mm, 2) for mm in p.spacing) for p in profiles]
-    measures = [_quantile_bins(values) for values in np.array([p.border for p in profiles]).T]
-    yield "the look of the border pixels", list(zip(*measures, strict=True))
-    for tag in sorted({tag for profile in profiles for tag in profile.tags} - {*IDENTIFYING_TAGS}):
-        name = f"the DICOM tag {tag}" if tag[0].isupper() else f"the files' {tag}"
-        yield name, [profile.tags.get(tag) for profile in profiles]
-    for column in cohort.cases[0].columns:
-        cells = [spelling_key(case.columns[column]) for case in cohort.cases]
-        is_input = column in cohort.listed.headings.get("clinical", ())
-        if is_input or is_patient_column(cohort.cases, column):
-            continue
-        try:
-            numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-        except ValueError:
-            yield f"the column {column!r}", cells
-        else:
-            if heading_key(column) not in ("id", "index", "unnamed0", "no", "nr"):
-                yield f"the column {column!r}", _categories(cells, numbers)
+def _shortcut(cohort: Cohort, cue: Cue, test: _Test) -> Shortcut:
+    def examples(member: int) -> list[str]:
+        rows = np.flatnonzero(test.side.member == member)
+        return [cohort.cases[row].path for row in rows[:: max(1, len(rows) // EXAMPLES)][:EXAMPLES]]
+
+    label = test.side.label
+    explanation = (
+        f"{cue.name[0].upper()}{cue.name[1:]} alone finds {test.found:.0%} of the {label!r} images "
+        f"and mistakes {test.mistaken:.0%} of the others for them, so a model can score well "
+        "without looking at the disease."
+    )
+    both = examples(1), examples(0)
+    return Shortcut(cue.name, label, test.found, test.mistaken, explanation, both)
 
 
-def _categories(values: Sequence[object], amounts: Array) -> Sequence[object]:
-    """Keep each common value as a category, and bin the other values by their amount."""
-    _, codes, counts = np.unique([str(v) for v in values], return_inverse=True, return_counts=True)
-    common = counts[codes] >= max(FEW_PATIENTS, len(values) / COMMON_ONE_IN)
-    return list(np.where(common, codes + BINS, _quantile_bins(amounts)))
+def _tests(cue: Cue, side: Side, groups: Array) -> Iterator[_Test]:
+    known, is_member = np.isfinite(side.member), side.member == 1
+    if cue.codes is not None and np.ptp(cue.codes[known]):
+        rates = _category_rates(cue.codes[known], is_member[known], groups[known])
+        # Categories that lean the same way are joined, so that few strata are empty.
+        inside, outside = (
+            np.bincount(cue.codes, rows) / rows.sum() for rows in (is_member, side.member == 0)
+        )
+        yield _Test(*rates, (inside > outside)[cue.codes] * 1, side)
+    bins = int(np.clip((groups.max() + 1) // BIN_PATIENTS, *BINS))
+    for amounts in cue.amounts:
+        rows = known & np.isfinite(amounts)
+        if len({*is_member[rows].tolist()}) == 2 and np.ptp(amounts[rows]):
+            rates = _amount_rates(amounts[rows], is_member[rows], groups[rows])
+            yield _Test(*rates, quantile_bins(amounts, bins), side)
 
 
-def _quantile_bins(amounts: Array) -> Array:
-    ranks = np.searchsorted(np.sort(amounts), amounts)
-    return ranks * BINS // len(amounts)
-
-
-def _pool_rare(values: Sequence[object], groups: Array) -> Array:
-    numbers: dict[object, int] = {}
-    codes = np.array([numbers.setdefault(value, len(numbers) + 1) for value in values])
-    patients = np.bincount(np.unique(codes * len(codes) + groups) // len(codes))
-    return np.where(patients[codes] < min(FEW_PATIENTS, (groups.max() + 1) // 4), 0, codes)
-
-
-def _held_out_rates(codes: Array, member: Array, groups: Array) -> tuple[float, float]:
-    """Return the sensitivity and false positive rate of a cue, or zeros if it may be chance."""
-    own_cell = np.unique(codes * len(codes) + groups, return_inverse=True)[1]
+def _category_rates(codes: Array, member: Array, groups: Array) -> tuple[float, float, float]:
+    """Return the sensitivity and false positive rate in held-out patients, and their z."""
+    own_cell = np.unique(codes * (groups.max() + 1) + groups, return_inverse=True)[1]
 
     def share_elsewhere(rows: Array) -> Array:
         alike = np.bincount(codes, rows)[codes] - np.bincount(own_cell, rows)[own_cell]
         return np.asarray(alike / np.maximum(rows.sum() - np.bincount(groups, rows)[groups], 1))
 
-    # Predict the class if, among the other patients, the value is more common inside it.
+    # Predict the side if, among the other patients, the value is more common inside it.
     predicted = share_elsewhere(member) > share_elsewhere(~member)
-    found, mistaken = predicted[member].mean(), predicted[~member].mean()
-    patients = np.array([len(np.unique(groups[rows])) for rows in (member, ~member)])
-    error = np.sqrt(predicted.mean() * (1 - predicted.mean()) * (1 / patients).sum())
-    return (float(found), float(mistaken)) if found - mistaken > MIN_Z * error else (0.0, 0.0)
+    found, mistaken = float(predicted[member].mean()), float(predicted[~member].mean())
+    return found, mistaken, _z(predicted, member, groups)
+
+
+def _amount_rates(amounts: Array, member: Array, groups: Array) -> tuple[float, float, float]:
+    """Return the rates at the best threshold, and the z of the ranks, which needs no threshold."""
+    _, places, counts = np.unique(amounts, return_inverse=True, return_counts=True)
+    z = _z((counts.cumsum() - counts / 2)[places], member, groups)
+    places = places if z < 0 else len(counts) - 1 - places
+    found, mistaken = (
+        np.bincount(places, rows).cumsum() / rows.sum() for rows in (member, ~member)
+    )
+    best = (found - mistaken).argmax()
+    return float(found[best]), float(mistaken[best]), abs(z)
+
+
+def _z(values: Array, member: Array, groups: Array) -> float:
+    """Return the difference of two means in standard errors, as if a patient's scans were alike."""
+    shares = (np.bincount(groups[rows]) / rows.sum() for rows in (member, ~member))
+    error = values.std() * np.sqrt(sum(each @ each for each in shares))
+    return float((values[member].mean() - values[~member].mean()) / error) if error else 0.0

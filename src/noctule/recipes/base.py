@@ -37,6 +37,15 @@ class Recipe(Settings):
     def find_weights(self, runtime: Runtime) -> None:
         """Find the pretrained weights that training needs, before the long work starts."""
 
+    @property
+    def has_tokens(self) -> bool:
+        """Whether its features hold a pretrained network's tokens."""
+        return False
+
+    def late_tokens(self, features: Features) -> list[Tensor]:
+        """Return a 2D scan's tokens of up to two last layers. They tell what the scan shows."""
+        raise NotImplementedError
+
     def toml(self) -> str:
         """Return the settings as a file that `--recipe` takes."""
         return tomli_w.dumps(self.model_dump(mode="json", exclude_unset=True))

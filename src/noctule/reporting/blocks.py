@@ -12,6 +12,7 @@ Span = tuple[float, float]
 Metrics = Mapping[str, Any]
 """The content of metrics.json, or a part of it."""
 
+HALF_PAGE = 72  # letters
 PERCENT, THREE_PLACES = "{:.1%}", "{:.3f}"
 
 
@@ -25,13 +26,23 @@ class Text:
 
 @dataclass(frozen=True)
 class Table:
-    """A table. `shades`, from 0 to 1, tints the cells after each row's first."""
+    """A table. `shades`, from 0 to 1, tints the cells after each row's first.
+
+    With `is_text`, the cells are sentences rather than figures.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
     shades: Sequence[Sequence[float]] = ()
+    is_text: bool = False
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs more than half of the page."""
+        widths = (max(map(len, cells)) for cells in zip(*self.rows, strict=True))
+        return len(self.header) > 4 or sum(widths) + 3 * len(self.header) > HALF_PAGE
 
 
 @dataclass(frozen=True)
@@ -104,7 +115,8 @@ class Page:
 def short_path(path: str) -> str:
     """Shorten a path, keeping enough of it to find the scan."""
     parts = path.replace("\\", "/").split("/")
-    return path if len(path) <= 48 or len(parts) <= 2 else ".../" + "/".join(parts[-2:])
+    short = path if len(path) <= 48 or len(parts) <= 2 else ".../" + "/".join(parts[-2:])
+    return short if len(short) <= 64 else f"{short[:20]}...{short[-41:]}"
 
 
 def number(value: float | None, form: str) -> str:
@@ -115,8 +127,10 @@ def number(value: float | None, form: str) -> str:
     return re.sub(r"^-(?=[0.]+%?$)", "", text)
 
 
-def with_interval(estimate: Mapping[str, Any], form: str = PERCENT) -> str:
-    """Format an estimate as '91.2% (88.0 to 93.9)'."""
+def with_interval(estimate: Mapping[str, Any] | None, form: str = PERCENT) -> str:
+    """Format an estimate as '91.2% (88.0 to 93.9)'. A run may be too old to have it."""
+    if estimate is None:
+        return number(None, form)
     value, low, high = (number(estimate[key], form) for key in ("value", "low", "high"))
     return (
         value if estimate["low"] is None else f"{value} ({low.rstrip('%')} to {high.rstrip('%')})"

@@ -1,6 +1,7 @@
 """Drawing a `Chart` as SVG, with matplotlib."""
 
 import io
+import math
 import os
 import re
 import warnings
@@ -62,12 +63,14 @@ def _figure(chart: Chart) -> matplotlib.figure.Figure:
     axes = figure.add_axes((0.17, (legend + 0.5) / height, 0.79, (HEIGHT - 0.6) / height))
     for index, series in enumerate(chart.series):
         colour = GREY if series.style == "guide" else COLOURS[index % len(COLOURS)]
-        axes.plot(series.x, series.y, MARKS[series.style], color=colour, clip_on=False)
+        low, high = chart.y_span or (-math.inf, math.inf)
+        is_cut = not all(low <= y <= high for y in series.y)  # or a point on the edge is halved
+        axes.plot(series.x, series.y, MARKS[series.style], color=colour, clip_on=is_cut)
         if index >= len(COLOURS) and series.style != "guide":  # the colours have run out
             axes.lines[-1].set_dashes((index // len(COLOURS) * 2, 1.5))
         if series.band:
-            low, high = zip(*series.band, strict=True)
-            axes.fill_between(series.x, low, high, color=colour, alpha=0.15, linewidth=0)
+            lows, highs = zip(*series.band, strict=True)
+            axes.fill_between(series.x, lows, highs, color=colour, alpha=0.15, linewidth=0)
     axes.set(xlabel=_plain(chart.x_label), ylabel=_plain(chart.y_label))
     axes.set(xlim=chart.x_span, ylim=chart.y_span)
     if all(float(x).is_integer() for s in chart.series for x in s.x) and not chart.x_span:
@@ -84,4 +87,4 @@ def _figure(chart: Chart) -> matplotlib.figure.Figure:
 def _plain(text: str) -> str:
     """Shorten a label, and replace the characters that XML forbids."""
     line = re.sub("[\n\ufffe\uffff]", " ", printable(text))
-    return line if len(line) <= LONGEST_NAME else f"{line[:24]}...{line[-21:]}"
+    return line if len(line) <= LONGEST_NAME else f"{line[:15]}...{line[-30:]}"

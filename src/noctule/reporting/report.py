@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from noctule.foundation.errors import count
+from noctule.foundation.errors import count, join_words
 from noctule.reporting.blocks import (
     Block,
     Figures,
@@ -17,6 +17,8 @@ from noctule.reporting.blocks import (
     number,
     with_interval,
 )
+from noctule.reporting.checklist import checklist
+from noctule.reporting.participants import characteristics_tables, flow_table
 from noctule.reporting.sections import (
     audit_doubts,
     cohort_tables,
@@ -27,7 +29,16 @@ from noctule.reporting.sections import (
 
 FEW_PATIENTS = 30  # with fewer, an interval of balanced accuracy is often 30 points wide
 MAX_DOUBTS = 12
-SECTIONS = {"external": "This cohort", "cross_validation": "Cross-validated", "test": "Test set"}
+FLAGS = {
+    "unfamiliar": "the model finds {:,} unlike those in training",
+    "other_kind": "predict would have withheld {:,} as scans of another kind. All are scored here",
+}
+SECTIONS = {
+    "external": "This cohort",
+    "cross_validation": "Cross-validated",
+    "by_site": "Sites left out",
+    "test": "Test set",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,10 @@ class Report(ABC):
     def breakdowns(self) -> Iterator[Block]:
         """Yield the results by fold and by subgroup."""
 
+    def details(self) -> Iterator[Table]:
+        """Yield the tables of results that only the whole report has."""
+        return iter(())
+
     def summary(self) -> Page:
         """Return the short form, for a terminal or a notebook."""
         audit = self.metrics["audit"]
@@ -67,12 +82,16 @@ class Report(ABC):
 
     def page(self, figures: Figures) -> Page:
         """Return the whole report, with the curves and pictures in their sections."""
-        summary = self.summary()
+        summary, audit = self.summary(), self.metrics["audit"]
         sections = {
-            "Results": [*summary.sections["Results"], *figures.get("Results", ())],
+            "Results": [*summary.sections["Results"], *self.details(), *figures.get("Results", ())],
             "Folds and subgroups": [*self.breakdowns()],
             **{title: figures[title] for title in figures if title not in ("Results", "Cohort")},
-            "Cohort": [*cohort_tables(self.metrics["audit"]), *figures.get("Cohort", ())],
+            "Cohort": [
+                *characteristics_tables(audit),
+                *cohort_tables(audit),
+                *figures.get("Cohort", ()),
+            ],
             "Training": [*training_blocks(self.metrics)],
             "Methods": [*methods_blocks(self.metrics)],
         }
@@ -108,6 +127,57 @@ class TaskReport(Report, ABC):
             return f"On {count(scans, f'{kind}image')} (patients unknown)"
         return f"On {count(scans, 'scan')} of {count(self.main['patients'], f'{kind}patient')}"
 
+    def opening(self, key: str, name: str, guess: str = "") -> list[str]:
+        """State the main metric, with the figures to expect elsewhere in the first sentence."""
+        form, whom = self.METRICS[key].form, self.on_whom()
+        result, tail = (
+            f"{name} was {self.words(key)}",
+            f"; guessing would give {guess}" * bool(guess),
+        )
+        sites = ""
+        if by_site := self.metrics.get("by_site"):
+            each = f"each of {len(by_site['sites'])} sites"
+            sites = f"{in_words(by_site[key], form)} with {each} left out of training"
+        if not (fair := self.metrics.get("without_shortcuts")):
+            return [f"{whom}, {result}{f', and {sites}' * bool(sites)}{tail}."]
+        cues = join_words(fair["cues"], 2)
+        both = f"{self.words(key)}{f', and {sites}' * bool(sites)}"
+        if labels := [*map(repr, fair["inseparable"])]:
+            first = (
+                f"The {join_words(labels)} scans cannot be told apart from their source ({cues})"
+            )
+            if not fair["count"]:
+                return [
+                    f"{first}, so no result here shows that the model sees the disease.",
+                    f"{whom}, {name} was {both}.",
+                ]
+            among = f"{first}; on the {count(fair['count'], 'scan')} of the other classes"
+        else:
+            among = f"On the {count(fair['count'], 'scan')} for which {cues} cannot help"
+        tail = tail and f"; guessing would give {self.guess_without_shortcuts(guess)}"
+        if sites:  # both of the figures to expect come first
+            tail = f"{tail}, and on all scans it was {sites}"
+        return [
+            f"{among}, {name} was {in_words(fair[key], form)}{tail}.",
+            f"{whom}, with the shortcut's help, it was {self.words(key)}.",
+        ]
+
+    def guess_without_shortcuts(self, guess: str) -> str:
+        """Return what guessing gives on the scans that remain."""
+        return guess
+
+    def subgroup_cells(self, part: Metrics) -> dict[str, str]:
+        """Return a subgroup's or a site's figures, by their titles."""
+        keys = (key for key in self.shown if key in self.main["folds"][0])
+        return {self.METRICS[key].title: self._estimate(part, key) for key in keys}
+
+    def page(self, figures: Figures) -> Page:
+        page = super().page(figures)
+        sections = {**page.sections, "Cohort": [flow_table(self.metrics), *page.sections["Cohort"]]}
+        if "scored_column" not in self.metrics:
+            sections["Checklist"] = [checklist(sections, is_external="external" in self.metrics)]
+        return replace(page, sections=sections)
+
     def words(self, key: str) -> str:
         """Return a metric of the main part, with its interval, for a sentence."""
         return in_words(self.main[key], self.METRICS[key].form)
@@ -142,9 +212,11 @@ class TaskReport(Report, ABC):
     def summary(self) -> Page:
         page, main = super().summary(), self.main
         doubts, tables = list(page.doubts), [*page.sections["Results"]]
-        if unfamiliar := main.get("unfamiliar"):
-            scans = f"{unfamiliar:,} of the {main['count']:,} scans"
-            doubts.insert(0, f"{scans} are unlike anything in training.")
+        final = self.metrics.get("test", main)  # the part that the final model scored
+        for key, words in FLAGS.items():
+            if flagged := final.get(key):
+                scans = "test scans" if "test" in self.metrics else "scans"
+                doubts.insert(0, f"Of the {final['count']:,} {scans}, {words.format(flagged)}.")
         if "inputs" in main:
             tables.insert(1, self._inputs_table())
         return replace(page, doubts=doubts, sections={"Results": tables})
@@ -177,12 +249,18 @@ class TaskReport(Report, ABC):
                 for f in folds
             ]
             yield Table("By fold", ["Fold", *header], rows)
+        if sites := self.metrics.get("by_site"):
+            yield self._subgroups(
+                "Each site, left out of training", sites["column"], sites["sites"]
+            )
         for column, subgroups in self.main["by_column"].items():
-            rows = [
-                [value, str(each["count"]), *(self._estimate(each, key) for key in shown)]
-                for value, each in subgroups.items()
-            ]
-            yield Table(f"By {column}", [column, *header], rows, self.SUBGROUP_NOTE)
+            yield self._subgroups(f"By {column}", column, subgroups)
+
+    def _subgroups(self, title: str, column: str, parts: Metrics) -> Table:
+        cells = {name: self.subgroup_cells(part) for name, part in parts.items()}
+        rows = [[name, f"{parts[name]['count']:,}", *own.values()] for name, own in cells.items()]
+        header = [column, "Scans", *next(iter(cells.values()))]
+        return Table(title, header, rows, self.SUBGROUP_NOTE)
 
     def _estimate(self, section: Metrics, key: str) -> str:
-        return with_interval(section[key], self.METRICS[key].form)
+        return with_interval(section.get(key), self.METRICS[key].form)

@@ -26,6 +26,10 @@ INTERVALS = (
     "95% intervals are percentile intervals of 2,000 resamples of patients, widened for small "
     "samples; they do not include the variation between training sets."
 )
+OVERLAP = (
+    "For the result without shortcuts, scans were grouped by the shortcuts' values, and given "
+    "overlap weights under which the target is spread alike in each group."
+)
 MAX_LISTED = 4
 MAX_PICTURES = 12
 
@@ -66,7 +70,9 @@ def cohort_tables(audit: Metrics) -> Iterator[Table]:
     if lesions := audit["lesions"]:
         marked = count(lesions["marked"], "lesion")
         facts.append(["Masks", f"{marked} in all; {count(lesions['empty'], 'empty mask')}"])
-    yield Table("Files", ["", "Found (count)"], facts, f"Read from {audit['read_from']}.")
+    yield Table(
+        "Files", ["", "Found (count)"], facts, f"Read from {audit['read_from']}.", is_text=True
+    )
 
 
 def audit_pictures(cohort: "Cohort", audit: Metrics) -> Iterator[Block]:
@@ -92,15 +98,12 @@ def audit_pictures(cohort: "Cohort", audit: Metrics) -> Iterator[Block]:
         ]
         yield Gallery("Copies", pictures, "metrics.json lists every set, under audit.duplicates.")
     for shortcut in audit["shortcuts"][:1]:
-        pictures = []
-        for wanted in (True, False):
-            rows = [
-                r
-                for r, case in enumerate(cohort.cases)
-                if (case.target.label == shortcut["label"]) == wanted
-            ]
-            chosen = rows[:: max(1, len(rows) // 3)][:3]
-            pictures += [picture(row, cohort.cases[row].target.label) for row in chosen]
+        places = {case.path: row for row, case in enumerate(cohort.cases)}
+        pictures = [
+            picture(places[path], cohort.cases[places[path]].target.label or title)
+            for title, paths in zip((shortcut["label"], "other"), shortcut["examples"], strict=True)
+            for path in paths
+        ]
         cues = "; ".join(each["cue"] for each in audit["shortcuts"])
         yield Gallery(f"Shortcuts to {shortcut['label']!r}", pictures, f"Told apart by: {cues}.")
 
@@ -122,6 +125,7 @@ def methods_blocks(metrics: Metrics) -> Iterator[Block]:
         f"Noctule {versions.pop('noctule')}.",
         *metrics["methods"],
         *(() if metrics.get("unlabelled") else (_validation(metrics), INTERVALS)),
+        *([OVERLAP] if metrics.get("without_shortcuts", {}).get("count") else ()),
         f"Computation ran on {metrics['hardware']} with seed {metrics['options']['seed']} "
         f"({', '.join(f'{name} {version}' for name, version in versions.items())}).",
     ]
@@ -136,9 +140,10 @@ def _validation(metrics: Metrics) -> str:
     if "scored_column" in metrics:
         return f"The masks in the column {metrics['scored_column']!r} were scored as they were."
     if "external" in metrics:
+        fixed = " Its threshold was fixed on the training data." * bool(metrics.get("sensitivity"))
         return (
-            "The saved model was applied unchanged. Scans and patients that it was trained on "
-            f"were left out ({len(metrics['left_out']):,} scans)."
+            f"The saved model was applied unchanged.{fixed} Scans and patients that it was trained "
+            f"on were left out ({len(metrics['left_out']):,} scans)."
         )
     unit = "patient" if audit["patients_from"] else "image, because no patients were known"
     design = (
@@ -157,6 +162,11 @@ def _validation(metrics: Metrics) -> str:
     if extra := audit["splits"].get("extra"):
         text += (
             f" {count(extra, 'extra scan')} joined the training of each fold and were not scored."
+        )
+    if sites := metrics.get("by_site"):
+        text += (
+            f" In {sites['fits']} further fits, each of the {len(sites['sites'])} sites in "
+            f"{sites['column']!r} was left out once, with all scans of its patients."
         )
     if "test" in metrics:
         text += (

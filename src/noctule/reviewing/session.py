@@ -124,7 +124,7 @@ class Session:
         picture, case = Image.fromarray(with_heat(view, arrays["heat"])), self._case(number)
         if case.region is None and len(case.scans) == 1:  # undo the model's stretch to a square
             shown = case.scans[0]
-            height, width = (shown.shape * shown.spacing)[[*shown.planes[0].axes[1:]]]
+            height, width = (shown.spacing * shown.shape)[[*shown.planes[0].axes[1:]]]
             sides = np.ceil(picture.width * np.divide([width, height], max(width, height)))
             picture = picture.resize((int(sides[0]), int(sides[1])))
         return encode_picture(np.asarray(picture), "PNG")

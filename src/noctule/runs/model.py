@@ -52,7 +52,9 @@ class Model:
     def __repr__(self) -> str:
         return f"Model(recipe={self.recipe.recipe!r}, classes={self.classes})"
 
-    def predict(self, *inputs: Any, device: str = "auto") -> list["PredictedRow"]:
+    def predict(
+        self, *inputs: Any, device: str = "auto", answer_all: bool = False
+    ) -> list["PredictedRow"]:
         """Return the rows that `noctule.predict` would write, without writing anything.
 
         An input may be a path, an array, a `Scan`, a data frame, a mapping from a sheet's headings
@@ -61,7 +63,9 @@ class Model:
         layout = self.layout(SheetOptions())
         given = [each for many in inputs for each in as_tuple(_as_row(many, layout))]
         task, listed = self.task(device), self.list_inputs(given, SheetOptions())
-        predictor = task.predictor_type(task, self.state, OutputOptions(), scored=False)
+        predictor = task.predictor_type(
+            task, self.state, OutputOptions(answer_all=answer_all), scored=False
+        )
         cases, carried = task.read_inputs(listed.cases), carried_columns(listed, predictor.columns)
         for note in (*listed.notes, *task.input_notes(cases, self.state)):
             warnings.warn(note, stacklevel=2)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +18,11 @@ from noctule.cohort.case import Case, Target
 from noctule.cohort.cohort import Cohort, all_images
 from noctule.features.cache import open_cache
 from noctule.features.extraction import Features
+from noctule.features.kinds import KINDS
 from noctule.features.store import FeatureStore, open_store
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.cluster import Cluster
-from noctule.foundation.errors import count
+from noctule.foundation.errors import InputError, count
 from noctule.foundation.files import code_checksum
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array, Row
@@ -33,7 +35,8 @@ from noctule.scans.scan import Source
 from noctule.tasks.base import Predictor, Task
 from noctule.tasks.evaluation import HeldOutCase
 from noctule.tasks.prediction import Prediction, pack_predictions, unpack_predictions
-from noctule.validation.folds import FINAL, Fold
+from noctule.validation.folds import BY_SITE, FINAL, Fold
+from noctule.validation.kinds import fit_kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,7 @@ class CrossValidation:
     Attributes:
         state: the final model's state.
         out_of_fold, test: the predictions of the folds' models, and those of the final model.
+        by_site: the predictions of the models that left out sites.
         fits: the notes of each fit, for the report.
         seconds: the time that the features and the training took.
     """
@@ -50,6 +54,7 @@ class CrossValidation:
     state: State
     out_of_fold: list[HeldOutCase]
     test: list[HeldOutCase]
+    by_site: list[HeldOutCase]
     fits: list[Row]
     seconds: dict[str, float]
 
@@ -94,27 +99,35 @@ class Runner:
             prepared = time.perf_counter()
             results = self._fit_folds(cohort, samples, plan, work)
         seconds = {"features": prepared - started, "training": time.perf_counter() - prepared}
-        held_out, fits = {}, []
+        parts: dict[int, dict[int, HeldOutCase]] = defaultdict(dict)
+        fits = []
         for fold, result in zip(plan, results, strict=True):
+            if not result.metadata:  # a site without which the recipe could not learn
+                continue
             packed = unnest(result.state, "predictions"), result.metadata["predictions"]
             for row, prediction in zip(fold.held_out, unpack_predictions(*packed), strict=True):
                 if fold.repeat > 1:
                     prediction = prediction.in_subfolder(f"repeat-{fold.repeat}")
-                held_out[fold.repeat, row] = HeldOutCase(
+                parts[fold.repeat][row] = HeldOutCase(
                     cohort.cases[row], cohort.groups[row], prediction, fold.name, fold.repeat
                 )
-            fits.append({"repeat": fold.repeat, "fold": fold.name, **result.metadata["notes"]})
-        ordered = [held_out[key] for key in sorted(held_out)]
-        tested = len(plan[0].held_out)
-        state = unnest(results[0].state, "model")
-        return CrossValidation(state, ordered[tested:], ordered[:tested], fits, seconds)
+            if fold.repeat != BY_SITE:
+                fits.append({"repeat": fold.repeat, "fold": fold.name, **result.metadata["notes"]})
+        ordered = {repeat: [own[row] for row in sorted(own)] for repeat, own in parts.items()}
+        test, by_site = ordered.pop(FINAL, []), ordered.pop(BY_SITE, [])
+        out_of_fold, state = [*chain(*ordered.values())], unnest(results[0].state, "model")
+        return CrossValidation(state, out_of_fold, test, by_site, fits, seconds)
 
-    def evaluate(self, state: State, cohort: Cohort, rows: Array, work: Path) -> list[HeldOutCase]:
+    def evaluate(
+        self, predictor: Predictor, state: State, cohort: Cohort, rows: Array, work: Path
+    ) -> list[HeldOutCase]:
         """Predict these rows with a saved model, and score them."""
         cases = [cohort.cases[row] for row in rows]
         with open_store(work) as store:
             samples = self._prepare(cohort, rows.tolist(), store)
-            predictions = _predict_and_score(self.task, state, cases, samples, self._mapper(cases))
+            predictions = _predict_and_score(
+                self.task, predictor, state, cases, samples, self._mapper(cases)
+            )
         return [
             HeldOutCase(case, group, prediction, "external", FINAL)
             for case, group, prediction in zip(cases, cohort.groups[rows], predictions, strict=True)
@@ -212,10 +225,22 @@ class _FoldFitter:
         checkpoints: Path | None = None,
     ) -> Checkpoint:
         training = replace(self.training(fold), progress=progress, checkpoints=checkpoints)
-        model = self.task.fit(training, final=fold.repeat == FINAL)
+        try:
+            model = self.task.fit(training, final=fold.repeat == FINAL)
+        except InputError:
+            if fold.repeat != BY_SITE:
+                raise
+            return Checkpoint({})  # nobody asked for this fit, so it must not stop the run
+        kinds = fit_kinds(training.features, training.groups) if fold.repeat == FINAL else {}
+        model = replace(model, state={**model.state, **nest(**{KINDS: kinds})})
         cases = [self.cases[row] for row in fold.held_out]
         samples = [self.samples[row] for row in fold.held_out]
-        predictions = _predict_and_score(self.task, model.state, cases, samples, map)
+        predictions = []
+        if cases:
+            predictor = self.task.predictor_type(
+                self.task, model.state, OutputOptions(), scored=True
+            )
+            predictions = _predict_and_score(self.task, predictor, model.state, cases, samples, map)
         tensors, entries = pack_predictions(predictions)
         state = nest(predictions=tensors, model=model.state if fold.repeat == FINAL else {})
         return Checkpoint(state, {"notes": model.metadata, "predictions": entries})
@@ -239,14 +264,13 @@ def _predict(
 
 def _predict_and_score(
     task: Task,
+    predictor: Predictor,
     state: State,
     cases: Sequence[Case],
     samples: Sequence[Sample],
     mapper: Callable[..., Iterator[Any]],
 ) -> list[Prediction]:
-    if not cases:
-        return []
-    predictor, scored = task.predictor_type(task, state, OutputOptions(), scored=True), []
+    scored = []
     results = _predict(predictor, cases, [sample.features for sample in samples], mapper)
     for result, sample in zip(results, samples, strict=True):
         if isinstance(result, UnreadableError):  # the file has changed since the audit

@@ -10,11 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import Listing
 from noctule.cohort.patients.columns import without_names
+from noctule.cohort.shortcuts import find_confounds
 from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import Row
 from noctule.foundation.version import VERSION
@@ -22,9 +25,11 @@ from noctule.reporting.sections import audit_pictures
 from noctule.runs.cases import CASES_FILE, case_line
 from noctule.runs.folder import FORMAT_VERSION, UNFINISHED
 from noctule.runs.results import Run, save_run
+from noctule.tasks import target_kind
 from noctule.tasks.base import Task
 from noctule.tasks.evaluation import Evaluation, HeldOutCase
 from noctule.tasks.prediction import Prediction
+from noctule.validation.overlap import find_overlap
 
 PREDICTIONS_FILE = "predictions.csv"
 SEED = 0  # of the intervals, where no training has a seed
@@ -111,9 +116,25 @@ def write_external(
     shared = {
         "external": evaluation.summary(SEED),
         "options": {"seed": SEED},
-        "audit": asdict(audit_cohort(cohort, None)),
+        **audited(task, cohort, evaluation, None, SEED),
     }
     return write_scored(folder, task, cohort, {"external": evaluation}, metrics | shared)
+
+
+def audited(task: Task, cohort: Cohort, main: Evaluation, folds: int | None, seed: int) -> Row:
+    """Return the `audit`, and the result `without_shortcuts` if any explain the target."""
+    confounds = find_confounds(cohort, target_kind(task.name).sides(cohort, task.metadata))
+    entries: Row = {"audit": asdict(audit_cohort(cohort, folds, confounds))}
+    if confounds := [each for each in confounds if not each.is_finding]:
+        places = {case.id: row for row, case in enumerate(cohort.cases)}
+        rows = np.array([places[each.case.id] for each in main.first_repeat])
+        overlap = find_overlap(confounds, rows, main.groups, main.separate_classes)
+        entries["without_shortcuts"] = {
+            "cues": [each.shortcut.cue for each in confounds],
+            "inseparable": overlap.inseparable,
+            **main.weighted_estimates(overlap.weights, seed),
+        }
+    return entries
 
 
 def write_held_out(

@@ -13,7 +13,7 @@ from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
 from noctule.foundation.checkpoint import Checkpoint, State
-from noctule.foundation.errors import InputError
+from noctule.foundation.errors import InputError, count
 from noctule.foundation.types import Row
 from noctule.networks.runtime import Runtime
 from noctule.options import FoldOptions, OutputOptions, option_values
@@ -23,6 +23,7 @@ from noctule.tasks import target_kind
 from noctule.tasks.evaluation import Evaluation
 from noctule.tasks.prediction import Prediction
 from noctule.validation.folds import Fold
+from noctule.validation.kinds import OTHER_KIND, KindJudge, Verdict
 
 RecipeChoice = tuple[str, Mapping[str, Any], list[str]]
 """A recipe's name, its changed settings, and sentences that tell the user why."""
@@ -91,6 +92,10 @@ class Task(ABC):
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
         """Plan stratified folds, and raise InputError if one has too little to learn from."""
 
+    @abstractmethod
+    def require_learnable(self, cohort: Cohort, plan: list[Fold]) -> None:
+        """Raise InputError if some fold has too little to learn from."""
+
     def with_positive(self, name: str | None) -> Self:
         """Return this task with the positive class that the user named, if any."""
         if name is not None:
@@ -141,6 +146,15 @@ class Task(ABC):
         )
 
 
+class OtherKindError(Exception):
+    """A case is not answered, for the reason given."""
+
+    def prediction(self) -> Prediction:
+        return Prediction(
+            {"error": f"no answer, since {self}. To get one anyway, add --answer-all"}
+        )
+
+
 class Predictor(ABC):
     """A fitted model that is ready for cases. It is never given their targets.
 
@@ -153,13 +167,30 @@ class Predictor(ABC):
 
     def __init__(self, task: Task, state: State, options: OutputOptions, *, scored: bool) -> None:
         for name, value in option_values(options, OutputOptions).items():
-            if name not in self.takes and value != getattr(OutputOptions, name):
+            if name not in (*self.takes, "answer_all") and value != getattr(OutputOptions, name):
                 raise InputError(
                     f"--{name.replace('_', '-')} does not apply to a model of the recipe "
                     f"{task.recipe.recipe!r}. Leave it out."
                 )
         # Only these options, since others such as the progress bar cannot be sent to a cluster.
         self.options, self.scored = OutputOptions(**option_values(options, OutputOptions)), scored
+        self.judge = KindJudge(state, task.metadata["columns"].get("path", ()))
+
+    def judged(self, features: Features) -> Verdict:
+        """Judge a case's kind. Raise OtherKindError if that leaves it without an answer."""
+        verdict = self.judge(features)
+        if verdict.other_kind and not self.answers_all:
+            raise OtherKindError(verdict.other_kind)
+        return verdict
+
+    @property
+    def answers_all(self) -> bool:
+        return self.scored or self.options.answer_all
+
+    def kind_cells(self, verdict: Verdict) -> Row:
+        """Return the cell that says why a scan that was answered is of another kind."""
+        is_fold = self.scored and not self.judge.state
+        return {OTHER_KIND: verdict.other_kind} if self.answers_all and not is_fold else {}
 
     @property
     @abstractmethod
@@ -176,9 +207,24 @@ class Predictor(ABC):
     def caption(self, cells: Row) -> str:
         """Return a prediction in a few words, for its `picture`."""
 
+    def model_notes(self) -> Iterator[str]:
+        """Yield sentences on what the model cannot do."""
+        if not self.judge.state:
+            yield (
+                "This model is too old to recognise scans of another kind, except blank ones. "
+                "Train it again to have those withheld."
+            )
+
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
         """Yield sentences on anything in the finished rows that the user should know of."""
-        return iter(())
+        yield from self.model_notes()
+        if others := sum(bool(row.get(OTHER_KIND)) for row in rows):
+            yield f"The result means nothing for {count(others, 'scan')} (column {OTHER_KIND})."
+        if new := sum(row.get("unfamiliar") == 1 and not row.get(OTHER_KIND) for row in rows):
+            yield (
+                f"Check the result of {count(new, 'scan')} unlike those in training, perhaps from "
+                "another scanner (column unfamiliar)."
+            )
 
 
 class Exportable(NamedTuple):

@@ -1,23 +1,25 @@
 """Summarising held-out predictions: overall, by fold, and by the columns of the sheet."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from noctule.cohort.case import Case, heading_key, unify_spelling
-from noctule.cohort.patients.columns import is_patient_column
+from noctule.cohort.case import Case
+from noctule.cohort.variables import read_variables
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Metrics
 from noctule.tasks.prediction import Prediction
-from noctule.validation.bootstrap import Estimate, paired_difference
+from noctule.validation.bootstrap import Estimate, bootstrap, paired_difference
+from noctule.validation.kinds import OTHER_KIND
 
-MAX_SUBGROUPS = 12  # a column with more values is an id or a measurement, not a subgroup
+FLAGS = ("unfamiliar", OTHER_KIND)  # only a final model gives them
+MAX_COLUMNS = 20  # that get subgroups, each of which is resampled
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,11 @@ class Evaluation(ABC):
         return len(self.held_out) // len(self.first_repeat)
 
     @property
+    def separate_classes(self) -> int:
+        """The number of unordered classes, of which some can be scored without the others."""
+        return 0
+
+    @property
     @abstractmethod
     def groups(self) -> Array:
         """The group of each row that `measure` weights."""
@@ -82,12 +89,15 @@ class Evaluation(ABC):
     def summary(self, seed: int) -> Row:
         """Return a scored part of metrics.json."""
         folds = sorted({(each.repeat, each.fold) for each in self.held_out}, key=_fold_order)
+        variables = read_variables([each.case for each in self.first_repeat])
         by_column = {
-            column: {value: self._of(ids).estimates(seed) for value, ids in members.items()}
-            for column, members in _subgroups([each.case for each in self.first_repeat])
+            each.name: {name: self.among(r).estimates(seed) for name, r in each.subgroups.items()}
+            for each in islice((v for v in variables if len(v.subgroups) > 1), MAX_COLUMNS)
         }
         by_fold = [self._fold_summary(*fold) for fold in folds]
-        return {**self.estimates(seed), "folds": by_fold, "by_column": by_column}
+        cells = [each.prediction.cells for each in self.held_out]
+        flags = {k: sum(bool(each[k]) for each in cells) for k in FLAGS if k in cells[0]}
+        return {**self.estimates(seed), **flags, "folds": by_fold, "by_column": by_column}
 
     def difference(
         self, other: "Evaluation", key: str, folds: int | None, comparisons: int, seed: int
@@ -102,8 +112,22 @@ class Evaluation(ABC):
             seed=seed,
         )
 
-    def _of(self, ids: set[str]) -> Self:
-        return replace(self, held_out=[each for each in self.held_out if each.case.id in ids])
+    def among(self, rows: Array) -> Self:
+        """Keep the cases that are marked, in every repeat."""
+        return replace(self, held_out=[*compress(self.held_out, np.tile(rows, self.repeats))])
+
+    def weighted_estimates(self, weights: Array, seed: int) -> Row:
+        """Return the `count` of cases with any weight, and the main metrics under the weights."""
+        if not weights.any():
+            return {"count": 0}
+        part, own = self.among(weights > 0), weights[weights > 0]
+
+        def measure(drawn: Array) -> dict[str, Array]:
+            values = part.measure(drawn * own / own.mean())
+            return {key: values[key] for key in values if values[key].ndim == 1}
+
+        counts = {"count": len(own), "patients": len(np.unique(part.groups))}
+        return {**counts, **bootstrap(measure, part.groups, seed)}
 
     def _fold_summary(self, repeat: int, name: str) -> Row:
         cases = [each for each in self.held_out if (each.repeat, each.fold) == (repeat, name)]
@@ -115,17 +139,3 @@ class Evaluation(ABC):
 def _fold_order(fold: tuple[int, str]) -> tuple[int, str]:
     repeat, name = fold
     return repeat, name.zfill(20) if name.isdigit() else name
-
-
-def _subgroups(cases: Sequence[Case]) -> Iterator[tuple[str, dict[str, set[str]]]]:
-    """Yield each column that has only a few values, with the ids of each value's cases."""
-    for column in cases[0].columns:
-        if is_patient_column(cases, column) or heading_key(column) == "split":
-            continue
-        members = defaultdict(set)
-        for case, cell in zip(
-            cases, unify_spelling([c.columns[column] for c in cases]), strict=True
-        ):
-            members[cell].add(case.id)
-        if 1 < len(members) <= min(MAX_SUBGROUPS, len(cases) / 2):
-            yield column, {value or "(blank)": members[value] for value in sorted(members)}

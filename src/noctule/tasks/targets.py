@@ -8,11 +8,14 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any, Literal
 
+import numpy as np
+
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side
 from noctule.cohort.values import is_number, is_unknown, read_numbers, require_valid, unit_of
 from noctule.foundation.errors import InputError, error_list, unknown
-from noctule.foundation.types import Row
+from noctule.foundation.types import Array, Row
 from noctule.tasks import NAMES, target_kind
 
 MAX_CODES = 10  # up to this many whole numbers under a heading such as "class" are class codes
@@ -56,6 +59,10 @@ class TargetKind(ABC):
     @abstractmethod
     def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
         """Fill in each target's `values` and its class, or raise InputError."""
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        """Return the divisions of the read targets that a shortcut could predict."""
+        return []
 
     def notices(self, cohort: Cohort) -> list[str]:
         """Return what to tell a user who did not name this task."""
@@ -108,6 +115,11 @@ def label_scale(cohort: Cohort) -> Literal["none", "names", "codes", "unclear", 
         return "names"
     is_coded = len(known) <= MAX_CODES and all(key.lstrip("-").isdigit() for key in known)
     return "codes" if is_coded and CLASS_HEADING.fullmatch(heading_key(heading)) else "unclear"
+
+
+def target_values(cohort: Cohort) -> Array:
+    """Return the targets that a task has read, as (cases, values)."""
+    return np.array([case.target.values for case in cohort.cases], float)
 
 
 def with_targets(

@@ -15,6 +15,7 @@ from noctule.options import FoldOptions
 from noctule.validation.splits import grouped_folds
 
 FINAL = 0  # the `repeat` of the fit on everything; the others count from 1
+BY_SITE = -1  # that of a fit which leaves out a site, beside the cross-validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +43,18 @@ def plan_folds(cohort: Cohort, strata: Array, options: FoldOptions) -> list[Fold
             folds_seed = child_seed(seed, "folds", repeat)
             parts = _random_folds(cohort, scored, strata, options.folds, folds_seed)
         for name, held_out in parts:
-            # This also drops a held-out patient's extra rows, and their scans from other sites.
-            train = usable[~np.isin(cohort.groups[usable], cohort.groups[held_out])]
+            train = without_patients(cohort, usable, held_out)
             if not len(train):
                 raise InputError(
                     f"Leaving out {name!r} and its patients leaves nothing to train on."
                 )
             plan.append(Fold(repeat, name, train, held_out, child_seed(seed, repeat, name)))
     return plan
+
+
+def without_patients(cohort: Cohort, rows: Array, held_out: Array) -> Array:
+    """Drop the held-out patients' rows, also their extra ones and those from other sites."""
+    return np.asarray(rows[~np.isin(cohort.groups[rows], cohort.groups[held_out])])
 
 
 def patients_origin(cohort: Cohort) -> str:

@@ -187,7 +187,7 @@ def circle(radius: float, count: int) -> Tensor:
 def inside_border(values: Array) -> tuple[slice, ...]:
     """Return the box of (slices, rows, columns) inside a border of padding, or the whole scan."""
     sample = spread_sample(values)
-    if _is_far_below_zero(sample) or _background_if_padded(sample) is not None:
+    if _is_far_below_zero(sample) or background_if_padded(sample) is not None:
         rest = values > values.min()
         inner = rest[box := box_around(rest)]
         if inner.all() and min(inner.shape[1:]) > 1:
@@ -201,7 +201,7 @@ def floor_and_level(values: Array, *, strict: bool = True) -> tuple[float, float
     `strict` looks for the true zero, or raises InputError. Otherwise the darkest values serve.
     """
     sample = spread_sample(values)
-    if (background := _background_if_padded(sample)) is not None:
+    if (background := background_if_padded(sample)) is not None:
         sample = np.where(sample == sample.min(), background, sample)
     edge = np.concatenate([sample[:, [0, -1]].ravel(), sample[:, :, [0, -1]].ravel()])
     if strict:
@@ -221,7 +221,7 @@ def floor_and_level(values: Array, *, strict: bool = True) -> tuple[float, float
     return float(floor), float(level)
 
 
-def _background_if_padded(sample: Array) -> float | None:
+def background_if_padded(sample: Array) -> float | None:
     """Return the true background value if the lowest value is padding, and otherwise None."""
     rest = sample[sample > sample.min()]
     if not len(rest):

@@ -64,6 +64,13 @@ class Default(ClassifierRecipe):
             for layer in each.attention
         ]
 
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.layers)
+
+    def late_tokens(self, features: Features) -> list[Tensor]:
+        return [unpack_tokens(features, layer) for layer in self.layers[-2:]]
+
     def summary(self) -> str:
         attention = ""
         if self.layers:

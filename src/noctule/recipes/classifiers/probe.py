@@ -28,6 +28,13 @@ class Probe(ClassifierRecipe):
     backbone: str
     strengths: tuple[PositiveFloat, ...] = Field(min_length=1)
 
+    @property
+    def has_tokens(self) -> bool:
+        return True
+
+    def late_tokens(self, features: Features) -> list[Tensor]:
+        return [unpack_tokens(features, "tokens")]
+
     def summary(self) -> str:
         return (
             "A penalised linear model (for classes, a logistic regression) was fitted to the "

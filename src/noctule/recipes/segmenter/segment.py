@@ -13,12 +13,13 @@ from noctule.features.extraction import Features
 from noctule.features.sequences import Sequences
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.types import Array
+from noctule.networks.attention import unpack_tokens
 from noctule.networks.runtime import Runtime
 from noctule.networks.unet import UNet
 from noctule.recipes.base import Training
 from noctule.recipes.finders.base import FinderRecipe
 from noctule.recipes.finders.detections import Detections, connected_regions, detect_regions
-from noctule.recipes.segmenter.context import ContextSettings, components, fit_components
+from noctule.recipes.segmenter.context import TOKENS, ContextSettings, components, fit_components
 from noctule.recipes.segmenter.grid import NEIGHBOURS, GridScan
 from noctule.recipes.segmenter.inference import likely_voxels, predict_odds
 from noctule.recipes.segmenter.patches import TrainingScan
@@ -44,6 +45,13 @@ class Segment(FinderRecipe[Sequences]):
         "Isensee et al. 2021, nnU-Net",
         "Oquab et al. 2024, DINOv2",
     )
+
+    @property
+    def has_tokens(self) -> bool:
+        return True
+
+    def late_tokens(self, features: Features) -> list[Tensor]:
+        return [*unpack_tokens(features, TOKENS).chunk(len(self.context.layers), -1)[-2:]]
 
     def summary(self) -> str:
         return (

@@ -28,7 +28,8 @@ jpeg_plugin.register()
 
 KEPT_TAGS = (
     *("Modality", "Manufacturer", "ManufacturerModelName", "InstitutionName", "StationName"),
-    *("MagneticFieldStrength", "ViewPosition", "SeriesDescription", *IDENTIFYING_TAGS),
+    *("MagneticFieldStrength", "ViewPosition", "SeriesDescription", "PatientAge", "PatientSex"),
+    *IDENTIFYING_TAGS,
 )
 BELOW_WATER_HU = -50  # in HU; fat and air are lower, but values on other scales are not
 

@@ -72,8 +72,6 @@ class CaseEvaluation(Evaluation, ABC):
                 title: self._subset(place, folds if folds > 1 else None, seed)
                 for place, title in enumerate(subsets, 1)
             }
-        if "unfamiliar" in self.held_out[0].prediction.cells:
-            summary["unfamiliar"] = sum(e.prediction.cells["unfamiliar"] for e in self.held_out)
         return summary
 
     def figures(self, summary: Metrics) -> dict[str, list[Block]]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from noctule.cohort.case import Case, input_name
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import FeatureLoader, Features
+from noctule.features.kinds import KINDS, appearance_features, kind_features
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import ClassifierRecipe
@@ -21,7 +22,7 @@ from noctule.scans.regions import Region, measure_region, read_region, region_vi
 from noctule.scans.scan import Scan
 from noctule.scans.views import Views, prepare_views
 
-Kind = Literal["whole", "crop", "context", "measures", "clinical"]
+Kind = Literal["whole", "crop", "context", "measures", "clinical", "kinds"]
 CROP_SHARE_3D = 1 / 2  # of the view's size; three planes then cost less than one 2D image
 
 
@@ -32,7 +33,7 @@ class Branch:
     Attributes:
         prefix: the start of the keys of its features and its state. The first branch has none.
         kind: a whole scan, a crop around the region, the whole image as the region's context, the
-            region's measures, or the clinical columns.
+            region's measures, or the clinical columns. No model is fitted to the kinds of scan.
         image: the index of the path column that it comes from.
     """
 
@@ -52,6 +53,7 @@ class Branch:
         return features if not self.prefix and len(keys) == len(features) else _Part(features, keys)
 
 
+KINDS_BRANCH = Branch(f"{KINDS}/", "kinds", Tabular())
 Opened = dict[Branch, Any] | UnreadableError
 
 
@@ -74,11 +76,15 @@ class _Part(Mapping[str, Tensor]):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The inputs that a model takes, as its metadata describe them."""
+    """The inputs that a model takes, as its metadata describe them.
+
+    With `tells_kinds`, the features also say what kind of scan each image is.
+    """
 
     recipe: ClassifierRecipe
     runtime: Runtime
     metadata: Mapping[str, Any]
+    tells_kinds: bool = True
 
     @property
     def dimensions(self) -> list[int]:
@@ -148,6 +154,12 @@ class Inputs:
                 loaded = loader.load([each[branch] for each in having])
                 for each, features in zip(having, loaded, strict=True):
                     each[branch] = features
+                    if (
+                        KINDS_BRANCH in each
+                        and (image := self._told_by_network(branch)) is not None
+                    ):
+                        own = appearance_features(branch.model.late_tokens(features), image)
+                        each[KINDS_BRANCH] = {**each[KINDS_BRANCH], **own}
         return [
             each
             if isinstance(each, UnreadableError)
@@ -183,14 +195,26 @@ class Inputs:
                 inputs[branch] = prepare_views(scan, view)
             elif scan and (place := regions.get(branch.image)):
                 inputs[branch] = region_views(scan, place, view, whole=branch.kind == "context")
+        if self.tells_kinds:
+            told = {*map(self._told_by_network, self.branches)}
+            inputs[KINDS_BRANCH] = {}
+            for image, scan in enumerate(scans.values()):
+                if scan:
+                    inputs[KINDS_BRANCH] |= kind_features(scan, image, has_network=image in told)
         return inputs
+
+    def _told_by_network(self, branch: Branch) -> int | None:
+        """Return the branch's image, if its tokens tell what kind of scan that is."""
+        is_flat = branch.image is not None and self.dimensions[branch.image] == 2
+        return branch.image if is_flat and branch.is_main and self.recipe.has_tokens else None
 
     def main_view(self, case: Case | Opened, arrays: Mapping[str, Array]) -> Array | None:
         """Return the view that a prediction's heat map belongs to, if it can still be read."""
-        opened = self.open(case) if isinstance(case, Case) else case
+        inputs = replace(self, tells_kinds=False) if isinstance(case, Case) else self
+        opened = inputs.open(case) if isinstance(case, Case) else case
         if isinstance(opened, UnreadableError):
             return None
-        views: Views = opened[self.branches[int(arrays["branch"])]]
+        views: Views = opened[inputs.branches[int(arrays["branch"])]]
         strongest = arrays["views"][0]
         return np.asarray(views.images[strongest if strongest >= 0 else len(views.images) // 2])
 

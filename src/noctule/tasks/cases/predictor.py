@@ -1,6 +1,7 @@
 """Predicting for whole cases: each branch's scores, stacked and calibrated, with heat maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,14 +13,15 @@ from torch.nn.functional import interpolate
 from noctule.cohort.case import Case
 from noctule.features.extraction import SLICES, Features
 from noctule.foundation.checkpoint import State, unnest
-from noctule.foundation.errors import InputError, count
+from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array, Row
 from noctule.options import OutputOptions
 from noctule.recipes.classifiers.base import SCORED_TOGETHER, stacked
 from noctule.scans.drawing import as_rgb, encode_picture, with_heat
 from noctule.scans.reading import UnreadableError
-from noctule.tasks.base import Predictor
+from noctule.tasks.base import OtherKindError, Predictor
 from noctule.tasks.prediction import Prediction
+from noctule.validation.kinds import OTHER_KIND
 from noctule.validation.novelty import novelty
 
 if TYPE_CHECKING:
@@ -71,6 +73,7 @@ class CasePredictor(Predictor):
             "deciding_slices": self.names_slices,
             "unfamiliar": any(self.familiar),
             "heat_map": self.options.explain,
+            OTHER_KIND: self.options.answer_all,
         }
         return [*self.task.columns, *filter(optional.get, optional)]
 
@@ -89,7 +92,14 @@ class CasePredictor(Predictor):
             arrays = next(outputs)
             if opened and (view := self.inputs.main_view(opened[row], arrays)) is not None:
                 arrays["picture"] = view
-            results.append(self._predict(case, each, arrays))
+            try:
+                cells = self.kind_cells(self.judged(each))
+            except OtherKindError as error:
+                pictures = {"picture": as_rgb(arrays["picture"])} if "picture" in arrays else {}
+                results.append(replace(error.prediction(), arrays=pictures))
+            else:
+                prediction = self._predict(case, each, arrays)
+                results.append(replace(prediction, cells=prediction.cells | cells))
         return results
 
     def caption(self, cells: Row) -> str:
@@ -98,14 +108,7 @@ class CasePredictor(Predictor):
         else:
             shown = (name for name in self.task.columns if not name.startswith("predicted_"))
             words = ", ".join(f"{name} {_short(cells[name])}" for name in islice(shown, MAX_WORDS))
-        return words + (", unfamiliar" if cells.get("unfamiliar") else "")
-
-    def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
-        if unfamiliar := sum(row.get("unfamiliar") == 1 for row in rows):
-            yield (
-                f"Do not trust the result of {count(unfamiliar, 'scan')} unlike anything in "
-                "training (column `unfamiliar`)."
-            )
+        return words
 
     def _usable(self, case: Case, own: Features | UnreadableError) -> Features | UnreadableError:
         branches = (self.inputs.branches[place] for place in self.scorers)

@@ -33,6 +33,7 @@ from noctule.tasks.base import Exportable, Predictor, RecipeChoice, Task
 from noctule.tasks.cases.inputs import Branch, Inputs
 from noctule.tasks.cases.predictor import CasePredictor
 from noctule.tasks.prediction import Prediction
+from noctule.tasks.targets import target_values
 from noctule.validation.folds import Fold, plan_folds
 from noctule.validation.novelty import MAX_REFERENCES, fit_novelty
 
@@ -192,10 +193,12 @@ class CaseTask(Task, ABC):
                 f"There are {len(cohort.cases):,} scans, and training takes up to {MAX_CASES:,}. "
                 "Use a sample."
             )
-        values = np.array([case.target.values for case in cohort.cases])
-        plan = plan_folds(cohort, self.strata(values), options)
-        self.check_folds(cohort, values, plan)
+        plan = plan_folds(cohort, self.strata(target_values(cohort)), options)
+        self.require_learnable(cohort, plan)
         return plan
+
+    def require_learnable(self, cohort: Cohort, plan: list[Fold]) -> None:
+        self.check_folds(cohort, target_values(cohort), plan)
 
     @property
     def batch_size(self) -> int:

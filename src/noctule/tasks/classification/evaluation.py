@@ -12,7 +12,12 @@ from noctule.foundation.types import Array, Row
 from noctule.reporting.blocks import Block, Gallery, Metrics, Picture, jpeg
 from noctule.tasks.cases.evaluation import HEAT_NOTE, MAX_PICTURES, CaseEvaluation
 from noctule.tasks.classification.figures import curves
-from noctule.tasks.classification.metrics import ClassResults, measure_once, summarise
+from noctule.tasks.classification.metrics import (
+    ClassResults,
+    add_calibration,
+    measure_once,
+    summarise,
+)
 from noctule.tasks.evaluation import Evaluation
 
 LABEL_ERROR_BELOW = 0.05  # a label that the model finds this unlikely deserves a second look
@@ -47,13 +52,34 @@ class ClassEvaluation(CaseEvaluation):
 
     def summary(self, seed: int) -> Row:
         summary = super().summary(seed)
+        add_calibration(summary, self.results)
         summary["per_patient"] = self._per_patient(seed)
-        suspects = (self.first_repeat[row] for row in self._likely_label_errors())
+        summary |= self._decision()
+        suspects = (self.first_repeat[row] for row in self._likely_label_errors(summary))
         summary["likely_label_errors"] = [each.case.path for each in suspects]
         return summary
 
     def charts(self, summary: Metrics) -> Iterator[Block]:
-        return curves(self.results, self.task.classes, self.task.metadata.get("positive"))
+        focus, classes = self.task.focus, self.task.classes
+        shown = [(name, self.results, k) for k, name in enumerate(classes) if focus in (None, name)]
+        return curves(shown, summary["per_class"])
+
+    @property
+    def separate_classes(self) -> int:
+        return len(self.task.classes)
+
+    def is_above_chance(self, summary: Metrics) -> bool:
+        """Return whether the model is clearly better than guessing."""
+        present = len(np.unique(self.results.labels))
+        return bool((summary["balanced_accuracy"]["low"] or 0) > 1 / present)
+
+    def _decision(self) -> Row:
+        """Return any `threshold` that was set, or the `shares` that divide the probabilities."""
+        if (threshold := self.held_out[0].prediction.cells.get("threshold")) is not None:
+            return {"threshold": threshold}
+        shares = self.stacked("shares").mean((0, 1)).tolist()
+        is_largest = (self.results.predicted == self.results.probabilities.argmax(2)).all()
+        return {} if is_largest else {"shares": dict(zip(self.task.classes, shares, strict=True))}
 
     def errors(self) -> Array:
         return np.asarray(self._confidence * (self.results.predicted[0] != self.results.labels))
@@ -64,7 +90,7 @@ class ClassEvaluation(CaseEvaluation):
         return f"{verdict} ({cells[f'p_{called}']:.0%})"
 
     def figures(self, summary: Metrics) -> dict[str, list[Block]]:
-        suspects, is_right = self._likely_label_errors(), self.errors() == 0
+        suspects, is_right = self._likely_label_errors(summary), self.errors() == 0
         shown = suspects[:MAX_PICTURES]
         surest = np.argsort(-np.where(is_right, self._confidence, self.errors()), kind="stable")
         right, wrong = surest[is_right[surest]], surest[~is_right[surest]]
@@ -117,11 +143,14 @@ class ClassEvaluation(CaseEvaluation):
             for k in range(probabilities.shape[1])
         }
 
-    def _likely_label_errors(self) -> Array:
+    def _likely_label_errors(self, summary: Metrics) -> Array:
         """Return the rows that were wrong in every repeat and whose label is very unlikely."""
         results = self.results
         own = results.probabilities.mean(0)[np.arange(len(results.labels)), results.labels]
         wrong = (results.predicted != results.labels).all(0) & (own < LABEL_ERROR_BELOW)
+        wrong &= self.is_above_chance(
+            summary
+        )  # or the model is likelier to be wrong than the label
         return np.asarray(np.flatnonzero(wrong)[own[wrong].argsort()])
 
     def _per_patient(self, seed: int) -> Row | None:
@@ -137,6 +166,10 @@ class ClassEvaluation(CaseEvaluation):
             return np.asarray(sums / np.bincount(patient)[:, None])
 
         predicted = mean(self.stacked("balanced")).argmax(2)
+        if (threshold := self._decision().get("threshold")) is not None:
+            positive = self.task.classes.index(self.task.metadata["positive"])
+            is_called = mean(results.probabilities)[..., positive].round(6) >= threshold
+            predicted = np.where(is_called, positive, 1 - positive)
         merged = ClassResults(
             results.labels[first], results.groups[first], predicted, mean(results.probabilities)
         )

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from noctule.foundation.types import Array
+from noctule.tasks.classification.calibration import calibration_line
 from noctule.validation.bootstrap import auc, estimate, mean_defined, ratio, resample
 
-OVERALL = ("accuracy", "balanced_accuracy", "macro_precision", "macro_f1", "kappa", "auc")
-PER_CLASS = ("sensitivity", "specificity", "precision", "f1", "class_auc")
+OVERALL = ("accuracy", "balanced_accuracy", "macro_precision", "macro_f1", "kappa", "auc", "brier")
+PER_CLASS = ("sensitivity", "specificity", "precision", "npv", "f1", "class_auc", "class_brier")
 CALIBRATION_BINS = 10
 
 
@@ -60,6 +61,14 @@ def summarise(results: ClassResults, classes: Sequence[str], seed: int = 0) -> d
     }
 
 
+def add_calibration(summary: dict[str, Any], results: ClassResults) -> None:
+    """Give each class of a summary its calibration slope and intercept."""
+    for label, own in enumerate(summary["per_class"].values()):
+        member, chances = results.labels == label, results.probabilities[:, :, label]
+        line = calibration_line(member, chances, results.groups)
+        own |= {f"calibration_{name}": each for name, each in line.items()}
+
+
 def measure(results: ClassResults, weights: Array) -> dict[str, Array]:
     """Compute each metric for each row of `weights`, (weightings, rows). Undefined ones are NaN."""
     repeats = [
@@ -98,6 +107,7 @@ def measure_once(
     precision = ratio(hits, called)
     f1 = ratio(2 * hits, actual + called)
     aucs = np.stack([auc(labels == k, probabilities[:, k], weights) for k in range(classes)], 1)
+    briers = weights @ (probabilities - np.eye(classes)[labels]) ** 2 / total[:, None]
     return {
         "accuracy": accuracy,
         "balanced_accuracy": mean_defined(sensitivity, 1),
@@ -108,7 +118,10 @@ def measure_once(
         "sensitivity": sensitivity,
         "specificity": 1 - ratio(called - hits, total[:, None] - actual),
         "precision": precision,
+        "npv": 1 - ratio(actual - hits, total[:, None] - called),
         "f1": f1,
+        "brier": briers.sum(1) / (2 if classes == 2 else 1),
+        "class_brier": briers,
         "class_auc": aucs,
         "confusion": confusion,
     }

@@ -1,10 +1,26 @@
 """A classifier's metrics in sentences and tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from noctule.reporting.blocks import THREE_PLACES, Metric, Table, in_words, number, with_interval
+from noctule.foundation.errors import join_words
+from noctule.reporting.blocks import THREE_PLACES, Metric, Metrics, Table, number, with_interval
 from noctule.reporting.report import TaskReport
+
+MAX_CLASS_COLUMNS = 4
+RATES = {
+    "sensitivity": Metric("Sensitivity"),
+    "specificity": Metric("Specificity"),
+    "precision": Metric("Positive predictive value"),
+    "npv": Metric("Negative predictive value"),
+    "f1": Metric("F1"),
+    "auc": Metric("AUC", THREE_PLACES),
+}
+PROBABILITIES = {
+    "brier": Metric("Brier score", THREE_PLACES),
+    "calibration_slope": Metric("Slope", "{:.2f}"),
+    "calibration_intercept": Metric("Intercept", "{:.2f}"),
+}
 
 
 class ClassReport(TaskReport):
@@ -15,24 +31,55 @@ class ClassReport(TaskReport):
         "macro_f1": Metric("F1, mean of classes"),
         "auc": Metric("AUC", THREE_PLACES),
         "kappa": Metric("Cohen's kappa", THREE_PLACES),
+        "brier": Metric("Brier score", THREE_PLACES, is_error=True),
     }
     SUBGROUP_NOTE = "Balanced accuracy averages over the classes that occur in each row."
 
+    @property
+    def focus(self) -> str | None:
+        """The one class that is described, if there is no need for all."""
+        return self.metrics.get("focus", self.metrics["positive"])  # type: ignore[no-any-return]
+
     def headline(self) -> list[str]:
-        classes, positive = self.main["per_class"], self.metrics["positive"]
-        first = (
-            f"{self.on_whom()}, balanced accuracy was {in_words(self.main['balanced_accuracy'])}; "
-            f"guessing would give {1 / len(classes):.0%}."
-        )
-        if elsewhere := self.elsewhere("balanced_accuracy"):
-            return [first, *elsewhere]
-        name = positive or min(classes, key=lambda name: classes[name]["sensitivity"]["value"])
+        main, classes = self.main, self.main["per_class"]
+        guess = f"{1 / len(classes):.0%}"
+        opening = self.opening("balanced_accuracy", "balanced accuracy", guess)
+        if (elsewhere := self.elsewhere("balanced_accuracy")) and "threshold" not in main:
+            return [*opening, *elsewhere]
+        known = [name for name in classes if classes[name]["count"]]
+        name = self.focus or min(known, key=lambda name: classes[name]["sensitivity"]["value"])
+        about = "" if self.focus else ", the hardest class"
+        if "threshold" in main:
+            about = (
+                f", at the threshold of {main['threshold']:.3g} that had a sensitivity of "
+                f"{self.metrics['sensitivity']:.1%} in training"
+            )
+        elif len(classes) == 2 and "shares" in main:
+            about = f", called from a probability of {main['shares'][name]:.0%}"
         return [
-            first,
-            f"For {name!r}{'' if positive else ', the hardest class'}, sensitivity was "
-            f"{with_interval(classes[name]['sensitivity'])} and specificity "
-            f"{with_interval(classes[name]['specificity'])}.",
+            *opening,
+            f"For {name!r}{about}, sensitivity was {with_interval(classes[name]['sensitivity'])} "
+            f"and specificity {with_interval(classes[name]['specificity'])}.",
         ]
+
+    def guess_without_shortcuts(self, guess: str) -> str:
+        left = len(self.metrics["classes"]) - len(self.metrics["without_shortcuts"]["inseparable"])
+        return f"{1 / left:.0%}"
+
+    def subgroup_cells(self, part: Metrics) -> dict[str, str]:
+        cells = super().subgroup_cells(part)
+        cells.pop("Accuracy", None)
+        cells["AUC"] = with_interval(part["auc"], THREE_PLACES)
+        classes = part["per_class"]
+        if self.focus:
+            own = classes[self.focus]
+            cells[f"Sensitivity for {self.focus}"] = with_interval(own["sensitivity"])
+            cells["Specificity"] = with_interval(own["specificity"])
+        elif len(classes) <= MAX_CLASS_COLUMNS:
+            cells |= {
+                f"Sensitivity for {n}": with_interval(classes[n]["sensitivity"]) for n in classes
+            }
+        return cells
 
     def doubts(self) -> Iterator[str]:
         return self.unless_above("balanced_accuracy", 1 / len(self.metrics["classes"]))
@@ -48,18 +95,16 @@ class ClassReport(TaskReport):
             self.METRICS, columns, ["Calibration error", *errors], ["Scored", *counts]
         )
         yield self._confusion()
-        keys = ("sensitivity", "specificity", "precision", "f1")
-        rows = [
-            [
-                name,
-                *(with_interval(each[k]) for k in keys),
-                with_interval(each["auc"], THREE_PLACES),
-            ]
-            for name, each in main["per_class"].items()
-            if self.metrics["positive"] in (None, name)
-        ]
-        header = ["Class", *map(str.capitalize, keys), "AUC"]
-        yield Table("Each class against the rest", header, rows)
+        shown = {n: each for n, each in main["per_class"].items() if self.focus in (None, n)}
+        rows = [[name, *estimate_cells(each, RATES)] for name, each in shown.items()]
+        note = "Predictive values hold only where the classes are as common as in this cohort."
+        yield Table("Each class against the rest", ["Class", *titles(RATES)], rows, note)
+
+    def details(self) -> Iterator[Table]:
+        classes = self.main["per_class"]
+        return calibration_table(
+            "Class", {n: classes[n] for n in classes if self.focus in (None, n)}
+        )
 
     def _confusion(self) -> Table:
         names, confusion = self.metrics["classes"], self.main["confusion"]
@@ -69,8 +114,46 @@ class ClassReport(TaskReport):
         ]
         is_repeated = any(fold["repeat"] > 1 for fold in self.main["folds"])
         note = "The counts are means of the repeats." if is_repeated else ""
+        if "threshold" in self.main:
+            note = f"{threshold_words(self.metrics['positive'], self.main['threshold'])}."
+        elif "shares" in self.main:
+            note = f"{shares_words(self.main['shares'], self.focus)} {note}".strip()
         shades = [[n / (sum(row) or 1) for n in row] for row in confusion]
         return Table("Confusion matrix", ["True \\ predicted", *names], rows, note, shades)
+
+
+def estimate_cells(part: Metrics, shown: Mapping[str, Metric]) -> list[str]:
+    return [with_interval(part.get(key), metric.form) for key, metric in shown.items()]
+
+
+def titles(shown: Mapping[str, Metric]) -> list[str]:
+    return [metric.title for metric in shown.values()]
+
+
+def calibration_table(heading: str, parts: Metrics) -> Iterator[Table]:
+    """Yield the table of these classes or findings, unless the run is too old to have it."""
+    if all("calibration_slope" in each for each in parts.values()):
+        yield Table(
+            "Calibration of the probabilities",
+            [heading, *titles(PROBABILITIES)],
+            [[name, *estimate_cells(each, PROBABILITIES)] for name, each in parts.items()],
+            "A slope under 1 means that they are too extreme, and an intercept under 0 that they "
+            "are too high. There is no slope if a threshold separates the cases perfectly.",
+        )
+
+
+def threshold_words(name: str, threshold: float) -> str:
+    return f"A scan is called {name!r} from a probability of {threshold:.3g}"
+
+
+def shares_words(shares: Mapping[str, float], focus: str | None) -> str:
+    """Say why the predicted class is not always the most probable one."""
+    if focus and len(shares) == 2:
+        rule = f"{threshold_words(focus, shares[focus])}, which is its share in training"
+    else:
+        listed = join_words([f"{name} {share:.0%}" for name, share in shares.items()], 8)
+        rule = f"A scan gets the class that is likeliest for its share in training ({listed})"
+    return f"{rule}, so that a rare class counts as much as a common one."
 
 
 REPORT = ClassReport

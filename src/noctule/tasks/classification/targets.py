@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side, class_sides
 from noctule.foundation.errors import join_words
 from noctule.foundation.types import Row
 from noctule.tasks.targets import Suits, TargetKind, label_scale, with_classes
@@ -31,6 +32,9 @@ class Classes(TargetKind):
             f"The labels {join_words(cohort.classes)} were taken as classes without an order. If "
             "they are grades, add --task ordinal."
         ]
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        return class_sides(cohort)
 
 
 TARGETS = Classes()

@@ -1,8 +1,9 @@
 """The classification task: calibrated probabilities, and a threshold for a chosen sensitivity."""
 
 import math
+import re
 from abc import ABC
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.values import category_of
 from noctule.elm.calibration import calibrate, fit_calibration
 from noctule.elm.preprocessing import Targets
 from noctule.features.extraction import Features
@@ -22,9 +24,12 @@ from noctule.options import FoldOptions, OutputOptions
 from noctule.tasks.cases.predictor import CasePredictor
 from noctule.tasks.cases.task import CaseTask
 from noctule.tasks.classification.evaluation import ClassEvaluation
+from noctule.tasks.classification.report import shares_words, threshold_words
 from noctule.tasks.prediction import Prediction
 from noctule.tasks.targets import find_class
 from noctule.validation.folds import Fold, patients_origin
+
+NEGATIVE = re.compile(r"0|-|normal|healthy|controls?|benign|clear|well|none|(no|non|not)[ _-].*")
 
 
 class ClassPredictor(CasePredictor):
@@ -44,14 +49,23 @@ class ClassPredictor(CasePredictor):
     def columns(self) -> list[str]:
         return [*super().columns, *(() if self.threshold is None else ["threshold"])]
 
-    def _predict(self, case: Case, features: Features, arrays: dict[str, Array]) -> Prediction:
-        prediction = super()._predict(case, features, arrays)
-        positive = self.task.metadata["positive"]
+    def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
+        yield from super().notes(cases, rows)
+        classes, answered = self.task.classes, [row for row in rows if row["predicted"] != ""]
         if self.threshold is not None:
-            cells, other = prediction.cells, next(n for n in self.task.classes if n != positive)
-            cells["predicted"] = positive if cells[f"p_{positive}"] >= self.threshold else other
-            cells["threshold"] = self.threshold
-        return prediction
+            yield f"{threshold_words(self.task.metadata['positive'], self.threshold)}."
+        elif any(row[f"p_{row['predicted']}"] < row[f"p_{n}"] for row in answered for n in classes):
+            shares = dict(zip(classes, self.calibrations[0]["shares"].tolist(), strict=True))
+            yield shares_words(shares, self.task.focus)
+
+    def _predict(self, case: Case, features: Features, arrays: dict[str, Array]) -> Prediction:
+        if self.threshold is None:
+            return super()._predict(case, features, arrays)
+        positive = self.task.classes.index(self.task.metadata["positive"])
+        is_called = round(float(arrays["probabilities"][positive]), 6) >= self.threshold
+        arrays["predicted"] = np.array(positive if is_called else 1 - positive)
+        prediction = super()._predict(case, features, arrays)
+        return replace(prediction, cells={**prediction.cells, "threshold": self.threshold})
 
 
 class LabelTask(CaseTask, ABC):
@@ -63,6 +77,13 @@ class LabelTask(CaseTask, ABC):
     def classes(self) -> list[str]:
         """The names of the classes, in the order of the model's outputs."""
         return list(self.metadata["classes"])
+
+    @property
+    def focus(self) -> str | None:
+        """The class that curves are drawn for. Two classes need only one, and more need all."""
+        if (positive := self.metadata.get("positive")) or len(self.classes) != 2:
+            return positive
+        return min(self.classes[::-1], key=lambda name: bool(NEGATIVE.fullmatch(category_of(name))))
 
     def strata(self, values: Array) -> Array:
         return values[:, 0].astype(np.int64)
@@ -99,7 +120,12 @@ class LabelTask(CaseTask, ABC):
 
     def describe(self, cohort: Cohort) -> Row:
         positive = self.metadata.get("positive")
-        return {"classes": self.classes, "positive": positive, **super().describe(cohort)}
+        return {
+            "classes": self.classes,
+            "positive": positive,
+            "focus": self.focus,
+            **super().describe(cohort),
+        }
 
 
 class Classification(LabelTask):
@@ -138,6 +164,7 @@ class Classification(LabelTask):
             "balanced": balanced,
             "probabilities": probabilities,
             "predicted": balanced.argmax(1),
+            "shares": calibration["shares"].expand_as(balanced),
         }
 
     def explained(self, outputs: Mapping[str, Array]) -> int:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from noctule.foundation.errors import count
 from noctule.reporting.blocks import THREE_PLACES, Metric, Table, number, with_interval
 from noctule.reporting.report import TaskReport
+from noctule.tasks.classification.report import RATES, calibration_table, estimate_cells, titles
 
 
 class FindingReport(TaskReport):
@@ -17,8 +18,7 @@ class FindingReport(TaskReport):
         scored = [name for name in aucs if aucs[name]["value"] is not None]
         findings = count(len(scored), "finding")
         sentences = [
-            f"{self.on_whom()}, the mean AUC of {findings} was {self.words('auc')}; guessing "
-            "would give 0.5.",
+            *self.opening("auc", f"the mean AUC of {findings}", "0.5"),
             *self.elsewhere("auc"),
         ]
         if len(scored) > 1:
@@ -33,24 +33,27 @@ class FindingReport(TaskReport):
 
     def tables(self) -> Iterator[Table]:
         yield self.overall(self.METRICS, self.sections)
-        keys = ("sensitivity", "specificity", "precision")
+        shown = {key: RATES[key] for key in ("sensitivity", "specificity", "precision", "npv")}
         rows = [
             [
                 name,
                 f"{each['count']:,} of {each['known']:,}",
                 with_interval(each["auc"], THREE_PLACES),
                 number(each["threshold"], THREE_PLACES),
-                *(with_interval(each[key]) for key in keys),
+                *estimate_cells(each, shown),
             ]
             for name, each in self.main["per_finding"].items()
         ]
         yield Table(
             "Each finding",
-            ["Finding", "Present", "AUC", "Threshold", *map(str.capitalize, keys)],
+            ["Finding", "Present", "AUC", "Threshold", *titles(shown)],
             rows,
             "A finding is called present from its threshold, which is its share in training. Cases "
             "for which it is unknown are left out.",
         )
+
+    def details(self) -> Iterator[Table]:
+        return calibration_table("Finding", self.main["per_finding"])
 
 
 REPORT = FindingReport

@@ -5,10 +5,11 @@ from itertools import repeat
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side
 from noctule.cohort.values import read_yes_or_no, require_valid
 from noctule.foundation.errors import InputError, join_words
 from noctule.foundation.types import Row
-from noctule.tasks.targets import Suits, TargetKind, with_targets
+from noctule.tasks.targets import Suits, TargetKind, target_values, with_targets
 
 MAX_FINDINGS = 100
 
@@ -39,6 +40,9 @@ class Findings(TargetKind):
             require_valid(cohort.cases, heading, faults)
             columns.append(values)
         return with_targets(cohort, zip(*columns, strict=True), repeat(""))
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        return [*map(Side, metadata["findings"], target_values(cohort).T)]
 
 
 TARGETS = Findings()

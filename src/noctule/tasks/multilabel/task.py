@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from noctule.reporting.blocks import Block, Metrics
 from noctule.tasks.cases.evaluation import CaseEvaluation
 from noctule.tasks.cases.task import CaseTask
 from noctule.tasks.classification.figures import curves
-from noctule.tasks.classification.metrics import ClassResults, summarise
+from noctule.tasks.classification.metrics import ClassResults, add_calibration, summarise
 from noctule.validation.bootstrap import auc
 from noctule.validation.folds import Fold, require_variation
 
@@ -42,19 +41,15 @@ class FindingEvaluation(CaseEvaluation):
         for index, name in enumerate(self.task.findings):
             if len((results := self._results(index)).labels):
                 summary = summarise(results, ("absent", "present"), seed)
+                add_calibration(summary, results)
                 threshold = float(self.stacked("thresholds")[..., index].mean())
                 known = {"known": summary["count"], "threshold": threshold}
                 per_finding[name] = {**known, **summary["per_class"]["present"]}
         return {**super().summary(seed), "per_finding": per_finding}
 
     def charts(self, summary: Metrics) -> Iterator[Block]:
-        each = [
-            list(curves(self._results(index), ("", name), name))
-            for index, name in enumerate(self.task.findings)
-        ]
-        for alike in zip(*filter(None, each), strict=True):
-            series = [chart.series[0] for chart in alike]
-            yield replace(alike[0], series=[*series, *alike[0].series[1:]])
+        shown = [(name, self._results(index), 1) for index, name in enumerate(self.task.findings)]
+        return curves(shown, summary["per_finding"])
 
     def errors(self) -> Array:
         truth = self.stacked("values")[0]

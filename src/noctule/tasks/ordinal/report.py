@@ -17,12 +17,15 @@ class GradeReport(ClassReport):
     SUBGROUP_NOTE = "Kappa is lower where the grades vary less, even if the errors are the same."
 
     def headline(self) -> list[str]:
-        kappa, error = (self.words(key) for key in ("quadratic_kappa", "mean_absolute_error"))
+        error = self.words("mean_absolute_error")
         return [
-            f"{self.on_whom()}, quadratic kappa was {kappa}; guessing would give 0.",
+            *self.opening("quadratic_kappa", "quadratic kappa", "0"),
             *self.elsewhere("quadratic_kappa"),
             f"The mean error was {error} steps, in the order {', '.join(self.metrics['classes'])}.",
         ]
+
+    def guess_without_shortcuts(self, guess: str) -> str:
+        return guess
 
     def doubts(self) -> Iterator[str]:
         return self.unless_above("quadratic_kappa", 0)

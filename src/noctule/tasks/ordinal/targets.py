@@ -6,9 +6,18 @@ from typing import Any
 
 from noctule.cohort.case import heading_key, spelling_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side, upper_side
 from noctule.foundation.errors import InputError, count, join_words
 from noctule.foundation.types import Row
-from noctule.tasks.targets import MAX_GRADES, Suits, TargetKind, label_scale, with_classes
+from noctule.tasks.targets import (
+    MAX_GRADES,
+    Suits,
+    TargetKind,
+    label_heading,
+    label_scale,
+    target_values,
+    with_classes,
+)
 
 # Words and numerals whose order is known. Those joined by "|" rank the same.
 SCALES = (
@@ -48,6 +57,9 @@ class Grades(TargetKind):
 
     def read(self, cohort: Cohort, metadata: Mapping[str, Any]) -> Cohort:
         return with_classes(cohort, metadata["classes"])
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        return upper_side(label_heading(cohort), target_values(cohort)[:, 0], metadata["classes"])
 
 
 def _ranks(labels: Sequence[str]) -> Sequence[Any] | None:

@@ -11,6 +11,7 @@ from noctule.elm.calibration import calibrate, fit_calibration, fit_line
 from noctule.elm.preprocessing import NumberTargets, Targets
 from noctule.foundation.checkpoint import State
 from noctule.foundation.types import Array, Row
+from noctule.reporting.blocks import Metrics
 from noctule.tasks.classification.evaluation import ClassEvaluation
 from noctule.tasks.classification.task import LabelTask
 from noctule.validation.bootstrap import bootstrap, ratio
@@ -40,6 +41,16 @@ class GradeEvaluation(ClassEvaluation):
         return np.asarray(abs(self.results.predicted[0] - self.results.labels))
 
     def model_state(self) -> State:
+        return {}
+
+    @property
+    def separate_classes(self) -> int:
+        return 0
+
+    def is_above_chance(self, summary: Metrics) -> bool:
+        return bool((summary["quadratic_kappa"]["low"] or 0) > 0)
+
+    def _decision(self) -> Row:
         return {}
 
     def _per_patient(self, seed: int) -> None:

@@ -15,6 +15,7 @@ class NumberReport(TaskReport):
         "root_mean_squared_error": Metric("Root mean squared error", FOUR_DIGITS, is_error=True),
         "r2": Metric("R²", THREE_PLACES),
         "bias": Metric("Bias, predicted minus true", FOUR_DIGITS),
+        "calibration_slope": Metric("Calibration slope, true on predicted", "{:.2f}"),
         "lower_limit": Metric("Lower limit of agreement", FOUR_DIGITS),
         "upper_limit": Metric("Upper limit of agreement", FOUR_DIGITS),
         "coverage": Metric("Covered by the 90% prediction interval"),
@@ -23,9 +24,9 @@ class NumberReport(TaskReport):
     SUBGROUP_NOTE = "R² is lower where the true values vary less, even if the errors are the same."
 
     def headline(self) -> list[str]:
-        target, error = self.metrics["target"] or "label", self.words("mean_absolute_error")
+        target = self.metrics["target"] or "label"
         return [
-            f"{self.on_whom()}, the mean absolute error of {target!r} was {error}.",
+            *self.opening("mean_absolute_error", f"the mean absolute error of {target!r}"),
             *self.elsewhere("mean_absolute_error"),
             f"R² was {self.words('r2')}; always predicting the mean would give 0.",
         ]

@@ -5,6 +5,7 @@ from itertools import repeat
 from typing import Any
 
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side, upper_side
 from noctule.cohort.values import unit_of
 from noctule.foundation.types import Row
 from noctule.tasks.targets import (
@@ -13,6 +14,7 @@ from noctule.tasks.targets import (
     known_numbers,
     label_heading,
     label_scale,
+    target_values,
     with_targets,
 )
 
@@ -31,6 +33,9 @@ class Numbers(TargetKind):
         cells = [case.target.label for case in cohort.cases]
         numbers = known_numbers(cohort, label_heading(cohort), cells, metadata["unit"])
         return with_targets(cohort, zip(numbers), repeat(""))
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        return upper_side(label_heading(cohort), target_values(cohort)[:, 0])
 
 
 TARGETS = Numbers()

@@ -36,11 +36,16 @@ class NumberEvaluation(CaseEvaluation):
         bias, squared = mean(errors), mean(errors**2)
         deviation = np.sqrt(ratio((squared - bias**2).clip(min=0) * total, total - 1))
         variance = mean(centred**2) - mean(centred) ** 2
+        moved = predicted - predicted[0]
+        spread, shared = (
+            mean(moved * each) - mean(moved) * mean(each) for each in (moved, centred)
+        )
         return {
             "mean_absolute_error": mean(abs(errors)),
             "root_mean_squared_error": np.sqrt(squared),
             "r2": 1 - ratio(squared, variance * (variance > 1e-12 * mean(centred**2))),
             "bias": bias,
+            "calibration_slope": ratio(shared, spread * (spread > 1e-12 * mean(moved**2))),
             "lower_limit": bias - AGREEMENT * deviation,
             "upper_limit": bias + AGREEMENT * deviation,
             "coverage": mean((low <= truth) & (truth <= high)),

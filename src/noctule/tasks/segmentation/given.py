@@ -23,9 +23,7 @@ METHOD = "Each connected part of a scored mask was a detection at its most centr
 
 
 class GivenPredictor(LesionPredictor):
-    def detect(
-        self, case: Case, scan: Scan, image: UprightImage, features: Features | None
-    ) -> Detections:
+    def detect(self, case: Case, scan: Scan, image: UprightImage, features: Features) -> Detections:
         given = Target(mask=case.region, mask_classes=self.task.classes).read_mask(scan)
         labels = np.ascontiguousarray(image.turn.apply(given.classes))
         numbers = number_lesions(labels)[0]

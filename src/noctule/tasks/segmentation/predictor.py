@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +23,11 @@ from noctule.scans.masks.files import encode_mask
 from noctule.scans.masks.lesions import number_lesions, pack_labels, split_by
 from noctule.scans.reading import UnreadableError
 from noctule.scans.scan import Scan
-from noctule.tasks.base import Predictor
+from noctule.tasks.base import OtherKindError, Predictor
 from noctule.tasks.prediction import Prediction
 from noctule.tasks.segmentation.dicom_seg import require_highdicom, to_dicom_seg
 from noctule.tasks.segmentation.pictures import overview
+from noctule.validation.kinds import OTHER_KIND
 
 if TYPE_CHECKING:
     from noctule.tasks.segmentation.task import Segmentation
@@ -39,6 +40,14 @@ LESION_COLUMNS = [*PLACE_COLUMNS, *MEASURE_COLUMNS, "id", "diameter_mm", "diamet
 CLASS_SIZES = ("volume_mm3", "voxels")
 MAX_MASK_SHARE = 0.75  # of the voxels; even a large organ leaves some background
 MAX_WINDOWS = 100_000
+
+
+class OpenScans(NamedTuple):
+    """A case's `first` scan, each sequence's scan if it has one, and the recipe's image of all."""
+
+    first: Scan
+    scans: Sequence[Scan | None]
+    image: UprightImage
 
 
 class LesionPredictor(Predictor):
@@ -72,8 +81,12 @@ class LesionPredictor(Predictor):
     @property
     def columns(self) -> list[str]:
         by_class = (f"{size}_{name}" for name in self.task.classes for size in CLASS_SIZES)
-        optional = ["dicom_seg"] if self.options.dicom_seg else []
-        return [*COUNT_COLUMNS, *SIZE_COLUMNS, *by_class, *optional]
+        optional = {
+            "unfamiliar": bool(self.judge.state),
+            OTHER_KIND: self.options.answer_all,
+            "dicom_seg": self.options.dicom_seg,
+        }
+        return [*COUNT_COLUMNS, *SIZE_COLUMNS, *by_class, *filter(optional.get, optional)]
 
     def predict(
         self, cases: Sequence[Case], features: Sequence[Features] | None
@@ -83,11 +96,14 @@ class LesionPredictor(Predictor):
             return [self._predict(case, features[0] if features else None)]
         except UnreadableError as error:
             return [error.seen_from(case.source.path)]
+        except OtherKindError as error:
+            return [error.prediction()]
         except MemoryError:
             reason = "there is not enough free memory to search it"
             return [UnreadableError(case.source.path, reason)]
 
     def notes(self, cases: Sequence[Case], rows: Sequence[Row]) -> Iterator[str]:
+        yield from super().notes(cases, rows)
         given = (case.pixel_mm or self.options.pixel_mm for case in cases)
         if overruled := sum(
             bool(size and row["voxel_mm"] and not row["voxel_mm"].startswith(f"{size:.4g} x"))
@@ -100,23 +116,24 @@ class LesionPredictor(Predictor):
         if skipped := sum(row.get("dicom_seg") == row["error"] == "" for row in rows):
             yield f"Only a DICOM series gets a DICOM SEG, so {count(skipped, 'scan')} got none."
 
-    def detect(
-        self, case: Case, scan: Scan, image: UprightImage, features: Features | None
-    ) -> Detections:
+    def detect(self, case: Case, scan: Scan, image: UprightImage, features: Features) -> Detections:
         """Find the lesions of a case that is open."""
-        task = self.task
-        if features is None:
-            task.require_dimensions(case, scan.pixels.ndim)
-            require_no_mask(case, scan, task.classes)
-            features = task.recipe.extract(image, task.runtime, self._region(scan, image))
         try:
-            return task.recipe.detect(self.state, features, image, task.runtime)
+            return self.task.recipe.detect(self.state, features, image, self.task.runtime)
         except InputError as error:
             raise UnreadableError(case.source.path, str(error)) from None
 
+    def _extract(self, case: Case, opened: OpenScans) -> Features:
+        self.task.require_dimensions(case, opened.first.pixels.ndim)
+        require_no_mask(case, opened.first, self.task.classes)
+        self.judged(kinds := self.task.kinds_of(opened))  # before the long work, where it can be
+        return self.task.extract(opened, kinds, self._region(opened.first, opened.image))
+
     def _predict(self, case: Case, features: Features | None) -> Prediction:
         task, case = self.task, replace(case, pixel_mm=case.pixel_mm or self.options.pixel_mm)
-        scan, image = task.open(case)
+        scan, _, image = opened = task.open(case)
+        features = self._extract(case, opened) if features is None else features
+        verdict = self.judged(features)
         detections = self.detect(case, scan, image, features)
         labels = image.turn.undo(detections.labels)
         mask = stored_values(labels, task.classes)
@@ -127,6 +144,9 @@ class LesionPredictor(Predictor):
             voxels = int(np.count_nonzero(labels == number))
             cells[f"volume_mm3_{name}"] = _cell(round(voxels * scan.voxel_mm3, 3))
             cells[f"voxels_{name}"] = voxels
+        if self.judge.state:
+            cells["unfamiliar"] = int(verdict.is_unfamiliar)
+        cells |= self.kind_cells(verdict)
         if self.options.dicom_seg:
             try:
                 if segmentation := to_dicom_seg(case.source, labels, [*task.classes]):

@@ -64,7 +64,7 @@ class LesionReport(TaskReport):
             if main["surface_distance"]["value"] is None:
                 detail = "None of the objects got an outline."
         return [
-            f"{self.on_whom()}, {title[0].lower()}{title[1:]}{together} was {self.words(key)}.",
+            *self.opening(key, f"{title[0].lower()}{title[1:]}{together}"),
             *self.elsewhere(key),
             detail,
         ]

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from noctule.cohort.case import IMAGE, Case, input_name, missing_images
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.profiles import Profile
 from noctule.features.cache import FeatureCache
 from noctule.features.extraction import Features
+from noctule.features.kinds import KINDS, appearance_features, kind_features
 from noctule.features.lesions.image import UprightImage
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.errors import InputError, count, error_list, join_words
@@ -35,7 +37,12 @@ from noctule.tasks.base import RecipeChoice, Task
 from noctule.tasks.prediction import Prediction
 from noctule.tasks.segmentation.evaluation import LesionEvaluation
 from noctule.tasks.segmentation.metrics import ScanScore
-from noctule.tasks.segmentation.predictor import COUNT_COLUMNS, LESION_COLUMNS, LesionPredictor
+from noctule.tasks.segmentation.predictor import (
+    COUNT_COLUMNS,
+    LESION_COLUMNS,
+    LesionPredictor,
+    OpenScans,
+)
 from noctule.tasks.segmentation.scoring import compare_class, compare_outlines
 from noctule.validation.folds import Fold, plan_folds
 
@@ -83,8 +90,8 @@ class Segmentation(Task):
         """The heading of each sequence."""
         return list(self.metadata["columns"].get("path", ["path"]))
 
-    def open(self, case: Case) -> tuple[Scan, UprightImage]:
-        """Read a case's scans. Return the first one, and the recipe's image of them all."""
+    def open(self, case: Case) -> OpenScans:
+        """Read a case's scans."""
         if IMAGE not in case.inputs:
             reason = (
                 f"its cell in {self.headings[0]!r} is blank, and that scan gives the mask's grid"
@@ -101,13 +108,36 @@ class Segmentation(Task):
         scans[0] = first = scans[0].with_pixel_size(case.pixel_mm)
         in_pixels, volumes = self.metadata["in_pixels"], self.metadata["dimensions"] == 3
         with as_unreadable(case.source.path):
-            return first, self.recipe.open(scans, in_pixels=in_pixels, volumes=volumes)
+            image = self.recipe.open(scans, in_pixels=in_pixels, volumes=volumes)
+        return OpenScans(first, scans, image)
 
     def open_marked(self, case: Case) -> tuple[UprightImage, Array]:
         """Return a case's image, and the class of each of its voxels."""
-        scan, image = self.open(case)
-        labels = image.turn.apply(case.target.read_mask(scan).classes)
-        return image, np.ascontiguousarray(labels if self.classes else labels.clip(max=1))
+        opened = self.open(case)
+        return opened.image, self.labels_of(case, opened)
+
+    def labels_of(self, case: Case, opened: OpenScans) -> Array:
+        labels = opened.image.turn.apply(case.target.read_mask(opened.first).classes)
+        return np.ascontiguousarray(labels if self.classes else labels.clip(max=1))
+
+    @property
+    def _tokens_tell_kind(self) -> bool:
+        # The tokens of several sequences are mixed, so they describe none of them.
+        return self.recipe.has_tokens and self.metadata["dimensions"] == 2 and not self.headings[1:]
+
+    def kinds_of(self, opened: OpenScans) -> Features:
+        """Describe what kind of scan each sequence is."""
+        found = ((image, scan) for image, scan in enumerate(opened.scans) if scan)
+        parts = (kind_features(s, image, has_network=self._tokens_tell_kind) for image, s in found)
+        return nest(**{KINDS: {name: part[name] for part in parts for name in part}})
+
+    def extract(self, opened: OpenScans, kinds: Features, region: Tensor | None = None) -> Features:
+        """Return the recipe's features, with the `kinds` and what its tokens add to those."""
+        features = self.recipe.extract(opened.image, self.runtime, region)
+        if self._tokens_tell_kind:
+            own = appearance_features(self.recipe.late_tokens(features), 0)
+            kinds = {**kinds, **nest(**{KINDS: own})}
+        return {**features, **kinds}
 
     def require_dimensions(self, case: Case, dimensions: int) -> None:
         """Refuse a slice if the threshold was chosen for volumes, and the other way round."""
@@ -170,6 +200,10 @@ class Segmentation(Task):
 
     def split(self, cohort: Cohort, options: FoldOptions) -> list[Fold]:
         plan = plan_folds(cohort, _strata(cohort), options)
+        self.require_learnable(cohort, plan)
+        return plan
+
+    def require_learnable(self, cohort: Cohort, plan: list[Fold]) -> None:
         for number, name in enumerate(self.classes or [None], 1):
             has = np.array([bool(p.mask and number in p.mask.classes) for p in cohort.profiles])
             if not all(has[fold.train].any() for fold in plan):
@@ -182,7 +216,6 @@ class Segmentation(Task):
                     f"Too few patients have a scan in {heading!r}, so some fold has none to learn "
                     "from. Add such patients, or leave the column out."
                 )
-        return plan
 
     def prepare(
         self, cases: Sequence[tuple[Case, Profile]], cache: FeatureCache | None
@@ -256,8 +289,9 @@ class Segmentation(Task):
         return {name: torch.tensor(value) for name, value in truth.items()}
 
     def _prepare(self, case: Case) -> State:
-        image, labels = self.open_marked(case)
-        features = self.recipe.extract(image, self.runtime)
+        opened = self.open(case)
+        image, labels = opened.image, self.labels_of(case, opened)
+        features = self.extract(opened, self.kinds_of(opened))
         own = self.recipe.targets(image, labels, features, self.runtime)
         return nest(features=features, targets={**own, **self.truth_of(case, image, labels)})
 

@@ -14,7 +14,7 @@ from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array, Row
 from noctule.options import FoldOptions
 from noctule.tasks.prediction import Prediction
-from noctule.tasks.segmentation.predictor import require_no_mask
+from noctule.tasks.segmentation.predictor import OpenScans, require_no_mask
 from noctule.tasks.segmentation.task import Segmentation
 from noctule.validation.folds import Fold, plan_folds
 
@@ -49,10 +49,9 @@ class Unlabelled(Segmentation):
             )
         return plan
 
-    def open_marked(self, case: Case) -> tuple[UprightImage, Array]:
-        scan, image = self.open(case)
-        require_no_mask(case, scan, {})
-        return image, np.zeros(image.shape, np.uint8)
+    def labels_of(self, case: Case, opened: OpenScans) -> Array:
+        require_no_mask(case, opened.first, {})
+        return np.zeros(opened.image.shape, np.uint8)
 
     def truth_of(self, case: Case, image: UprightImage, labels: Array) -> State:
         proposals = PROPOSALS / (SLICES_PER_VOLUME if image.shape[0] == 1 else 1)

@@ -14,11 +14,8 @@ class TimeReport(TaskReport):
     METRICS: ClassVar = {"concordance": Metric("Concordance", THREE_PLACES)}
 
     def headline(self) -> list[str]:
-        return [
-            f"{self.on_whom()}, with {count(self.main['events'], 'event')}, the concordance was "
-            f"{self.words('concordance')}; guessing would give 0.5.",
-            *self.elsewhere("concordance"),
-        ]
+        name = f"the concordance of {count(self.main['events'], 'event')}"
+        return [*self.opening("concordance", name, "0.5"), *self.elsewhere("concordance")]
 
     def doubts(self) -> Iterator[str]:
         yield from self.unless_above("concordance", 0.5)

@@ -5,12 +5,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from noctule.cohort.case import spelling_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.shortcuts import Side
 from noctule.cohort.values import read_yes_or_no, require_valid, unit_of
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Row
-from noctule.tasks.targets import Suits, TargetKind, known_numbers, label_heading, with_targets
+from noctule.tasks.targets import (
+    Suits,
+    TargetKind,
+    known_numbers,
+    label_heading,
+    target_values,
+    with_targets,
+)
 
 EVENT_WORDS = {
     **dict.fromkeys(("event", "dead", "died", "death", "deceased", "1:deceased"), "1"),
@@ -60,6 +70,13 @@ class Times(TargetKind):
             )
         classes = ("event" if event else "censored" for event in events)
         return with_targets(cohort, zip(times, events, strict=True), classes)
+
+    def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
+        times, events = target_values(cohort).T
+        early = float(np.median(times[events > 0]))
+        # Of a case that was censored before that time, it is not known whether the event came.
+        member = np.where(times > early, 0, np.where(events > 0, 1, np.nan))
+        return [Side(f"event by {early:g}", member), Side("event", events)]
 
 
 TARGETS = Times()
