@@ -17,7 +17,6 @@ from noctule.search import SearchResult
 from noctule.search.searcher import Searcher
 
 START_WIDTH = 0.6  # the sum of the blocks' weights at the start of the search
-START_RIDGE = 0.2
 SEARCH_FACTOR = 50.0  # each value is searched within this factor of its start
 TILE_ROWS = 256  # distances are computed for this many rows at a time, to limit memory
 
@@ -38,8 +37,8 @@ def fit_blocks(
     targets: Targets,
     searcher: Searcher,
     *,
-    ridge: float = START_RIDGE,
-    prior: float = 0.0,
+    ridge: float,
+    prior: float,
 ) -> FittedBlocks:
     """Fit an ELM with the kernel exp(-sum over blocks of weight x mean squared difference).
 

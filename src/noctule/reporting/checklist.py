@@ -38,7 +38,7 @@ ITEMS = (
     Item("Fairness", "14", "", ("By ",), "which groups matter"),
     Item("Differences between training and testing", "16, 20c", "", ("Characteristics by split",)),
     Item("Ethics, funding, interests, protocol and registration", "17, 18a to d", "34, 42, 44"),
-    Item("Sharing of data, code and the model", "18e, 18f, 22", "43", ("Methods",), "where"),
+    Item("Sharing of data, code and the model", "18e, 18f, 22", "43"),
     Item("Involvement of patients and the public", "19", ""),
     Item("Flow of participants", "20a, 21", "35", ("Flow of scans",), "earlier exclusions"),
     Item("Characteristics of participants", "20b", "36", ("Characteristics",)),

@@ -53,7 +53,7 @@ def characteristics_tables(audit: Metrics) -> Iterator[Table]:
             f"Characteristics by {title}" if table["parts"] else "Characteristics",
             ["", "All", *table["parts"]],
             rows,
-            "Numbers are given as the median and quartiles. Each scan counts once.",
+            f"{'Numbers are medians with quartiles. ' * bool(table['numbers'])}Each scan counts once.",
         )
 
 

@@ -199,7 +199,7 @@ def training_blocks(metrics: Metrics) -> Iterator[Block]:
             ["Search", "Cost at the start", "At the end", "Gain"],
             rows,
             "These are means of all fits, measured on training patients. On new patients the gain "
-            "is smaller, or absent; `compare --controls` measures it.",
+            "is smaller, or absent; compare --controls measures it.",
         )
     for table in fits[0].get("tables", []) if fits else []:
         note = f"These values are those of the final model. {table.get('note', '')}".strip()

@@ -34,7 +34,9 @@ from noctule.search.searcher import SearchSettings, search_note
 
 # Each block's share of the kernel when the search starts. The attention blocks get the most, since
 # only they were trained for the task.
-START = {"layout": 1.0, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 1.5, "evidence": 0.2}
+START = {"layout": 0.4, "spread": 0.5, "peaks": 0.5, "read": 1.5, "detected": 3.0, "evidence": 0.6}
+# A free search finds the weights that suit one hospital's scans, so a prior holds them near these.
+RIDGE, PRIOR = 0.4, 8.0
 # Findings share one kernel, in which each one's own detector is diluted by those of the others.
 # So this much of that detector's evidence is added to its score.
 OWN_EVIDENCE = 0.25
@@ -83,7 +85,8 @@ class Default(ClassifierRecipe):
             f"{' and '.join(b.name for b in self.backbones)} were pooled "
             f"globally{attention}. A kernel extreme learning machine was "
             "fitted to them. The weight of each block of features and "
-            f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error."
+            f"the ridge were {self.search.summary()}, against exact leave-one-patient-out error "
+            "with a prior that holds them near their starting values."
         )
 
     def extractor(self, runtime: Runtime) -> Extractor:
@@ -112,7 +115,9 @@ class Default(ClassifierRecipe):
         blocks = _training_blocks(training, heads, folds)
         start = {name: START[name.split(".")[-1]] for name in blocks}
         targets = training.device_targets()
-        fitted = fit_blocks(blocks, start, targets, training.searcher(self))
+        fitted = fit_blocks(
+            blocks, start, targets, training.searcher(self), ridge=RIDGE, prior=PRIOR
+        )
         notes = {
             "searches": [
                 search_note("Kernel tuning", "Leave-one-patient-out error", fitted.search)
