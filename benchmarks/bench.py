@@ -30,6 +30,8 @@ class Bench:
         """The metrics of a workflow's run in the work folder."""
         file = self.work / name / "metrics.json"
         if not file.exists():
+            if workflow == "train":
+                options.setdefault("no_sites", True)
             getattr(noctule, workflow)(*arguments, self.work / name, overwrite=True, **options)
         return json.loads(file.read_bytes())
 

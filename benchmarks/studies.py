@@ -133,7 +133,7 @@ def input_costs(bench):
         for title, (cases, images, *flags) in designs.items():
             sheet, out = bench.sheet("costs", cases), bench.scratch / "costs"
             seconds, peak = bench.command(
-                "train", sheet, *flags, "--out", out, "--overwrite", cold=True
+                "train", sheet, *flags, "--no-sites", "--out", out, "--overwrite", cold=True
             )
             first = first or (seconds, peak)
             yield [title, seconds, seconds / images / first[0], peak, peak / first[1]]

@@ -39,6 +39,31 @@ def external(bench):
     )
 
 
+def sites(bench):
+    """AUC and balanced accuracy with seeds 0 to 2, by patient and with each site left out."""
+
+    def rows():
+        for data in ("breast-ultrasound", "ms-slices"):
+            options = {"task": "classification", "no_sites": False}
+            runs = [
+                bench.run("train", f"sites-{data}-{seed}", bench.data / data, seed=seed, **options)
+                for seed in range(3)
+            ]
+            for part in ("cross_validation", "by_site"):
+                aucs, scores = (
+                    [r[part][k]["value"] for r in runs] for k in ("auc", "balanced_accuracy")
+                )
+                yield [
+                    data,
+                    part,
+                    fmean(aucs),
+                    ", ".join(f"{v:.3f}" for v in aucs),
+                    f"{fmean(scores):.1%}",
+                ]
+
+    table(["Data", "", "AUC", "Each seed", "Balanced accuracy"], rows())
+
+
 def heat_maps(bench):
     """How often a held-out map's peak lies on an MS lesion, in slices rightly called "lesion"."""
     rows, masks = [], []
@@ -88,4 +113,4 @@ def heat_maps(bench):
     )
 
 
-BENCHMARKS = [external, heat_maps]
+BENCHMARKS = [external, sites, heat_maps]

@@ -60,12 +60,14 @@ def test_sites_can_be_named_grouped_or_skipped(rows, tmp_path):
     many = train("many", lambda n, row: f"t{n % 10}" if n else "n/a")
     assert [many.metrics["by_site"][key] for key in ("fits", "count")] == [6, 89]
     assert "lacks 1 scan whose site is unknown" in repr(many)
+    assert "are one site" in repr(train("typo", lambda n, row: ("St Mary", "St Marys")[n % 2]))
+    assert "by_site" not in train("tiny", lambda n, row: "abc"[(n > 83) + (n > 86)]).metrics
     apart = train("apart", lambda n, row: row["label"])
     assert "no result by 'town'" in repr(apart)
     assert "cannot be told apart from their source" in apart.summary().headline[0]
     assert apart.metrics["without_shortcuts"]["inseparable"] == ["ill"]
     with pytest.raises(InputError, match="Hospital"):
-        noctule.train(rows, tmp_path / "typo", site_column="hopital", **PROBE)
+        noctule.train(rows, tmp_path / "none", site_column="hopital", **PROBE)
 
 
 def test_a_model_that_learnt_only_a_shortcut_is_at_chance_in_the_first_sentence(rows, tmp_path):
@@ -108,7 +110,7 @@ def test_evaluate_validates_the_threshold_that_predict_uses(run, tmp_path):
     assert external["threshold"] == predicted.predictions[0]["threshold"]
     recall = recall_score(labels, called, pos_label="spot")
     assert external["per_class"]["spot"]["sensitivity"]["value"] == recall
-    assert "that had a sensitivity of 10.0% in training" in repr(scored)
+    assert "set in training for a sensitivity of 10.0%" in repr(scored)
 
 
 def test_only_a_model_above_chance_accuses_a_label(run, tmp_path):
@@ -122,5 +124,7 @@ def test_only_a_model_above_chance_accuses_a_label(run, tmp_path):
         is_shown = "Likely label errors" in scored.report.read_text("utf-8")
         return len(scored.metrics["external"]["likely_label_errors"]), is_shown
 
+    alone = noctule.evaluate(run, rows[2:4] + rows[6:8], tmp_path / "one", same_patients=False)
+    assert "guessing would give 100%" in repr(alone)
     assert accused(12) == (0, False)
     assert accused(1) == (1, True)

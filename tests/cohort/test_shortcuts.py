@@ -11,8 +11,8 @@ from support import save, save_dicom, texture
 import noctule
 from noctule.cohort.cohort import load_cohort
 from noctule.cohort.phantoms import head
-from noctule.cohort.shortcuts import Side, find_confounds
-from noctule.cohort.variables import read_variable
+from noctule.cohort.shortcuts import Side, class_sides, find_confounds
+from noctule.cohort.variables import read_variable, site_column
 from noctule.options import Layout
 from noctule.scans.marks import find_marks
 from noctule.validation.overlap import find_overlap, overlap_weights
@@ -82,7 +82,9 @@ def test_lettering_in_one_class_is_found_and_anatomy_is_no_lettering(tmp_path):
         if number % 2:
             ImageDraw.Draw(picture).text(random.integers(12, 110, 2).tolist(), "AP 3", fill=255)
         save(tmp_path / f"{'ab'[number % 2]}/{number}.jpg", np.asarray(picture), quality=85)
-    assert ["lettering" in each.cue for each in noctule.check(tmp_path).shortcuts] == [True]
+    assert [(each.cue[:9], each.label) for each in noctule.check(tmp_path).shortcuts] == [
+        ("lettering", "b")
+    ]
 
 
 def test_under_the_weights_age_no_longer_helps(rows):
@@ -140,3 +142,39 @@ def test_dicom_tags_give_age_sex_and_site(tmp_path):
     assert table["parts"] == ["East", "West"]
     assert [each["quartiles"][1] for each in table["numbers"]["age (DICOM)"]] == [37.5, 33.5, 41.5]
     assert table["categories"]["sex (DICOM)"]["F"] == [8, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "in_headline"),
+    [
+        ("country", lambda ill, n: ("Italy", "Peru")[ill], [True]),
+        ("seen", lambda ill, n: f"2020-{1 + 6 * ill + n % 5:02}-{1 + n % 28}", [True]),
+        ("seen", lambda ill, n: f"{1 + n % 28}/{1 + n % 12}/{15 + 5 * ill}", [True]),
+        ("dx", lambda ill, n: ("healthy", "tumour")[ill], [False]),
+        ("image_no", lambda ill, n: 1000 * ill + n, []),
+        ("Pt initials", lambda ill, n: ("AB", "CD")[ill], []),
+    ],
+)
+def test_a_heading_tells_an_origin_from_a_finding_and_an_id(rows, heading, cell, in_headline):
+    own = [row | {"age": 50, heading: cell(n % 2, n)} for n, row in enumerate(rows)]
+    found = find_confounds(load_cohort(own, Layout()), [Side("ill", np.arange(COUNT) % 2.0)])
+    assert [not each.is_finding for each in found] == in_headline
+
+
+def test_one_usual_size_is_inseparable_from_other_sizes_on_both_sides_of_it(tmp_path):
+    for n in range(60):
+        save(tmp_path / f"{'ab'[n % 3 > 0]}/{n}.png", texture(n, (64, 64 if n % 3 else 35 + n)))
+    cohort = load_cohort(tmp_path, Layout())
+    found = find_confounds(cohort, class_sides(cohort))
+    assert find_overlap(found, np.arange(60), cohort.groups, 2).inseparable == ["a"]
+
+
+def test_a_hospital_comes_before_a_site_and_patients_numbers_are_no_sites(rows):
+    def column(**cells):
+        own = [row | {name: cell(n) for name, cell in cells.items()} for n, row in enumerate(rows)]
+        return site_column(load_cohort(own[:24], Layout()).cases)
+
+    assert column(site=lambda n: n % 3, hospital=lambda n: n % 2) == "hospital"
+    assert column(hospital=lambda n: "", source=lambda n: n % 2) == "source"
+    assert column(centre_id=lambda n: 500 + 7 * n) is None
+    assert column(site=lambda n: ("St Mary", "St. Mary")[n % 2]) is None

@@ -16,7 +16,7 @@ def test_the_dual_weights_are_those_of_the_whole_kernel(rows):
     blocks = {name: torch.randn(rows, n, generator=random) for name, n in (("a", 7), ("b", 30))}
     targets = Targets.balanced(torch.arange(rows) % 3, torch.arange(rows), 3, torch.device("cpu"))
     searcher = Searcher(SearchSettings(optimizer="none", evaluations=1, population=4), 0)
-    fitted = fit_blocks(dict(blocks), {"a": 1.0, "b": 2.0}, targets, searcher)
+    fitted = fit_blocks(dict(blocks), {"a": 1.0, "b": 2.0}, targets, searcher, ridge=0.2, prior=0)
     centres = {name: fitted.state[f"{name}/centres"].double().numpy() for name in blocks}
     exponent = sum(
         fitted.values[name] * cdist(each, each, "sqeuclidean") / each.shape[1]

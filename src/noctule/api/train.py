@@ -143,6 +143,7 @@ class PlannedRun:
         metrics["notices"] = [*notices, *metrics["notices"]]
         summary = metrics["cross_validation"]
         estimate = {key: summary[key] for key in summary if key not in main.identifying}
+        estimate["had_shortcut"] = "without_shortcuts" in metrics
         state, learnt = {**result.state, **main.model_state()}, {"cross_validation": estimate}
         write_model(folder, task, state, fingerprint(self.cohort, self.plan[0].train), learnt)
         return write_scored(folder, task, self.cohort, parts, metrics), main

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort
+from noctule.cohort.patients.columns import heading_words
 from noctule.cohort.variables import TAG_COLUMNS, read_variables
 from noctule.foundation.types import Array
 from noctule.scans.scan import IDENTIFYING_TAGS
@@ -17,8 +17,9 @@ BINS = 4  # of an amount that is taken as a category; few, so that each has seve
 COMMON_ONE_IN = 20  # a value this frequent is a category of its own, so that no bin hides it
 # Such a column describes the disease, so it is no fault of the cohort that it follows the target.
 FINDINGS = re.compile(
-    "diagnos|finding|grade|stage|label|class|histolog|patholog|biops|outcome|result|sever|score"
-    "|rads|lesion|tumou?r|nodule|diameter|volume|area|voxels|count|mask|predicted"
+    r"\b(diagnos|finding|histolog|patholog|biops|sever|predict|surviv|follow|lesion|tumou?r|nodule"
+    r"|(dx|grade|stage|label|class|target|outcome|result|status|event|death|score|\w*rads|diameter"
+    r"|volume|voxel|count|mask|day|week|month|area mm)(e?s)?\d?\b)"
 )
 
 
@@ -67,7 +68,8 @@ def find_cues(cohort: Cohort) -> Iterator[Cue]:
         if variable.name not in cohort.listed.headings.get("clinical", ()):
             values: Sequence[object] = variable.values.tolist()
             values = _categories(values, variable.numbers) if variable.kind == "number" else values
-            is_finding = bool(FINDINGS.search(heading_key(variable.name)))
+            words = " ".join(heading_words(variable.name))
+            is_finding = bool(FINDINGS.search(words)) and not re.search(r"\bage\b", words)
             yield Cue(
                 f"the column {variable.name!r}", coded(values), [variable.numbers], is_finding
             )

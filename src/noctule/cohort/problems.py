@@ -12,6 +12,7 @@ from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import MASKS_IN_CLASSES, OUTSIDE_CLASSES
 from noctule.cohort.patients.clues import is_placeholder
 from noctule.cohort.patients.folders import may_be_people
+from noctule.cohort.variables import read_variables
 from noctule.foundation.errors import count, join_words
 from noctule.scans.finding import ARCHIVES, UNKNOWN_FILES
 
@@ -30,6 +31,7 @@ def find_problems(cohort: Cohort, folds: int | None) -> Iterator[str]:
     yield from _about_copies(cohort)
     yield from _about_masks(cohort)
     yield from _about_scans(cohort)
+    yield from _about_columns(cohort)
     yield from _about_other_files(cohort)
     yield from _about_small_classes(cohort, folds) if folds else ()
 
@@ -174,6 +176,15 @@ def _about_scans(cohort: Cohort) -> Iterator[str]:
     # Slices may add to the training of a finder for volumes.
     if len({len(each.shape) for each in cohort.profiles if not (each.others or each.mask)}) > 1:
         yield "2D images and volumes are mixed. A classifier takes one kind or the other."
+
+
+def _about_columns(cohort: Cohort) -> Iterator[str]:
+    for variable in read_variables(cohort.cases):
+        if variable.faults and variable.name not in cohort.listed.headings.get("clinical", ()):
+            yield (
+                f"The audit and the report take {count(len(variable.faults), 'cell')} of "
+                f"{variable.name!r} as unknown. For one, {variable.faults[0]}."
+            )
 
 
 def _about_other_files(cohort: Cohort) -> Iterator[str]:

@@ -18,10 +18,14 @@ EXAMPLES = 3
 
 
 class Side(NamedTuple):
-    """Some of the cases, such as one class. `member` is 1 for those, 0 for others, or NaN."""
+    """Some of the cases, such as one class. `member` is 1 for those, 0 for others, or NaN.
+
+    If the others are a single class, `other` is its name.
+    """
 
     label: str
     member: Array
+    other: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,18 @@ class _Test(NamedTuple):
     found: float
     mistaken: float
     z: float
-    strata: Array
     side: Side
+    amounts: Array | None = None
 
 
 def class_sides(cohort: Cohort) -> list[Side]:
     """Set each class against the rest. Of two classes, the rarer one is enough."""
     labels = np.array([case.target.label for case in cohort.cases])
     sides = [Side(name, (labels == name) * 1.0) for name in cohort.classes]
-    return sides if len(sides) > 2 else sorted(sides, key=lambda side: side.member.sum())[:-1]
+    if len(sides) != 2:
+        return sides
+    rarer, other = sorted(sides, key=lambda side: side.member.sum())
+    return [rarer._replace(other=other.label)]
 
 
 def upper_side(heading: str, values: Array, names: Sequence[str] = ()) -> list[Side]:
@@ -88,9 +95,7 @@ def find_confounds(cohort: Cohort, sides: Sequence[Side]) -> list[Confound]:
     for cue, own in tests:
         if clear := [t for t in own if t.z > needed and t.found - t.mistaken >= MIN_YOUDEN]:
             best = max(clear, key=lambda test: test.found - test.mistaken)
-            # An amount's own bins hold it steadier than its categories do.
-            strata = [test.strata for test in clear if test.side is best.side][-1]
-            strata = strata if len(cue.amounts) == 1 else best.strata
+            strata = _strata(cue, best, cohort.groups)
             confounds.append(
                 Confound(_shortcut(cohort, cue, best), best.side, strata, cue.is_finding)
             )
@@ -108,6 +113,8 @@ def _shortcut(cohort: Cohort, cue: Cue, test: _Test) -> Shortcut:
         f"and mistakes {test.mistaken:.0%} of the others for them, so a model can score well "
         "without looking at the disease."
     )
+    if cue.name.startswith("the column") and test.found - test.mistaken == 1:
+        explanation += " If the column only restates the target, remove it from the sheet."
     both = examples(1), examples(0)
     return Shortcut(cue.name, label, test.found, test.mistaken, explanation, both)
 
@@ -115,18 +122,29 @@ def _shortcut(cohort: Cohort, cue: Cue, test: _Test) -> Shortcut:
 def _tests(cue: Cue, side: Side, groups: Array) -> Iterator[_Test]:
     known, is_member = np.isfinite(side.member), side.member == 1
     if cue.codes is not None and np.ptp(cue.codes[known]):
-        rates = _category_rates(cue.codes[known], is_member[known], groups[known])
-        # Categories that lean the same way are joined, so that few strata are empty.
-        inside, outside = (
-            np.bincount(cue.codes, rows) / rows.sum() for rows in (is_member, side.member == 0)
-        )
-        yield _Test(*rates, (inside > outside)[cue.codes] * 1, side)
-    bins = int(np.clip((groups.max() + 1) // BIN_PATIENTS, *BINS))
+        yield _Test(*_category_rates(cue.codes[known], is_member[known], groups[known]), side)
     for amounts in cue.amounts:
         rows = known & np.isfinite(amounts)
         if len({*is_member[rows].tolist()}) == 2 and np.ptp(amounts[rows]):
-            rates = _amount_rates(amounts[rows], is_member[rows], groups[rows])
-            yield _Test(*rates, quantile_bins(amounts, bins), side)
+            found, mistaken, z = _amount_rates(amounts[rows], is_member[rows], groups[rows])
+            if z < 0 and side.other:  # name the class that has the marks, or the higher values
+                yield _Test(1 - mistaken, 1 - found, -z, Side(side.other, 1 - side.member), amounts)
+            else:
+                yield _Test(found, mistaken, abs(z), side, amounts)
+
+
+def _strata(cue: Cue, test: _Test, groups: Array) -> Array:
+    """Number the groups of cases that are alike in a cue, by its categories and by its amount."""
+    strata = np.zeros(len(groups), int)
+    if cue.codes is not None:
+        # Categories that lean the same way are joined, so that few strata lack a side by chance.
+        sides = (test.side.member == k for k in (1, 0))
+        inside, outside = (np.bincount(cue.codes, rows) / rows.sum() for rows in sides)
+        strata += np.select([inside == 0, outside == 0, inside > outside], [1, 2, 3])[cue.codes]
+    for amounts in cue.amounts[:1] if test.amounts is None else [test.amounts]:
+        bins = int(np.clip((groups.max() + 1) // BIN_PATIENTS, *BINS))
+        strata += 4 * quantile_bins(amounts, bins)
+    return strata
 
 
 def _category_rates(codes: Array, member: Array, groups: Array) -> tuple[float, float, float]:
@@ -152,7 +170,7 @@ def _amount_rates(amounts: Array, member: Array, groups: Array) -> tuple[float, 
         np.bincount(places, rows).cumsum() / rows.sum() for rows in (member, ~member)
     )
     best = (found - mistaken).argmax()
-    return float(found[best]), float(mistaken[best]), abs(z)
+    return float(found[best]), float(mistaken[best]), z
 
 
 def _z(values: Array, member: Array, groups: Array) -> float:

@@ -53,7 +53,8 @@ def characteristics_tables(audit: Metrics) -> Iterator[Table]:
             f"Characteristics by {title}" if table["parts"] else "Characteristics",
             ["", "All", *table["parts"]],
             rows,
-            f"{'Numbers are medians with quartiles. ' * bool(table['numbers'])}Each scan counts once.",
+            "Each scan counts once."
+            + " Numbers are medians, with quartiles." * bool(table["numbers"]),
         )
 
 

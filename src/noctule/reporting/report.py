@@ -1,5 +1,6 @@
 """The outline that every report follows. A task adds its own sentences and tables."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -129,38 +130,33 @@ class TaskReport(Report, ABC):
 
     def opening(self, key: str, name: str, guess: str = "") -> list[str]:
         """State the main metric, with the figures to expect elsewhere in the first sentence."""
-        form, whom = self.METRICS[key].form, self.on_whom()
-        result, tail = (
-            f"{name} was {self.words(key)}",
-            f"; guessing would give {guess}" * bool(guess),
-        )
-        sites = ""
-        if by_site := self.metrics.get("by_site"):
-            each = f"each of {len(by_site['sites'])} sites"
-            sites = f"{in_words(by_site[key], form)} with {each} left out of training"
+        whom, sites, guessing = self.on_whom(), self._by_site(key), "; guessing would give {}"
+        result = f"{whom}, {name} was {self.words(key)}{f', and {sites}' * bool(sites)}"
         if not (fair := self.metrics.get("without_shortcuts")):
-            return [f"{whom}, {result}{f', and {sites}' * bool(sites)}{tail}."]
+            return [f"{result}{guessing.format(guess) * bool(guess)}."]
         cues = join_words(fair["cues"], 2)
-        both = f"{self.words(key)}{f', and {sites}' * bool(sites)}"
-        if labels := [*map(repr, fair["inseparable"])]:
-            first = (
-                f"The {join_words(labels)} scans cannot be told apart from their source ({cues})"
-            )
+        among = f"On the {count(fair['count'], 'scan')} for which {cues} cannot help"
+        if labels := join_words([*map(repr, fair["inseparable"])]):
+            first = f"The {labels} scans cannot be told apart from their source ({cues})"
             if not fair["count"]:
-                return [
-                    f"{first}, so no result here shows that the model sees the disease.",
-                    f"{whom}, {name} was {both}.",
-                ]
+                return [f"{first}, so nothing shows that the model sees the disease.", f"{result}."]
             among = f"{first}; on the {count(fair['count'], 'scan')} of the other classes"
-        else:
-            among = f"On the {count(fair['count'], 'scan')} for which {cues} cannot help"
-        tail = tail and f"; guessing would give {self.guess_without_shortcuts(guess)}"
-        if sites:  # both of the figures to expect come first
-            tail = f"{tail}, and on all scans it was {sites}"
+        tail = guessing.format(self.guess_without_shortcuts(guess)) * bool(guess)
+        tail += f", and with the shortcut it was {sites}" * bool(sites)
         return [
-            f"{among}, {name} was {in_words(fair[key], form)}{tail}.",
-            f"{whom}, with the shortcut's help, it was {self.words(key)}.",
+            f"{among}, {name} was {in_words(fair[key], self.METRICS[key].form)}{tail}.",
+            f"{whom}, where the shortcut may help, it was {self.words(key)}.",
         ]
+
+    def _by_site(self, key: str) -> str:
+        if not (part := self.metrics.get("by_site")):
+            return ""
+        some = f" on {count(part['count'], 'scan')}" * (part["count"] < self.main["count"])
+        column = f" (column {part['column']!r})" * (part["column"].lower() != "site")
+        return (
+            f"{in_words(part[key], self.METRICS[key].form)}{some} with each of "
+            f"{len(part['sites'])} sites{column} left out of training"
+        )
 
     def guess_without_shortcuts(self, guess: str) -> str:
         """Return what guessing gives on the scans that remain."""
@@ -182,17 +178,31 @@ class TaskReport(Report, ABC):
         """Return a metric of the main part, with its interval, for a sentence."""
         return in_words(self.main[key], self.METRICS[key].form)
 
-    def unless_above(self, key: str, chance: float) -> Iterator[str]:
-        """Yield a warning if a metric's interval includes what guessing would give."""
-        if (low := self.main[key]["low"]) is None or low <= chance:
-            yield "The result is not clearly above guessing. It does not show that the model works."
+    def unless_above(self, key: str, chance: float, fair_chance: float = 0) -> Iterator[str]:
+        """Yield a warning if an interval of the headline includes what guessing would give."""
+        for subject, part, least in (
+            ("The result", self.main, chance),
+            (
+                "Without the shortcut, the result",
+                self.metrics.get("without_shortcuts"),
+                fair_chance,
+            ),
+            ("At other sites, the result", self.metrics.get("by_site"), chance),
+        ):
+            low = part[key]["low"] if part and key in part else math.inf
+            if low is None or low <= (least or chance):
+                yield f"{subject} is not clearly above guessing, so the model may not work."
+                return
 
     def elsewhere(self, key: str) -> list[str]:
         """Return a sentence on this metric in the test set, or in the model's cross-validation."""
         form = self.METRICS[key].form
         if "external" in self.metrics and "cross_validation" in self.metrics:
             earlier = in_words(self.metrics["cross_validation"][key], form)
-            return [f"Cross-validation in training had given {earlier}."]
+            helped = ", where a shortcut could help" * self.metrics["cross_validation"].get(
+                "had_shortcut", False
+            )
+            return [f"Cross-validation in training had given {earlier}{helped}."]
         if test := self.metrics.get("test"):
             scans = count(test["count"], "scan")
             return [f"On the separate test set ({scans}) it was {in_words(test[key], form)}."]

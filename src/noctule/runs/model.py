@@ -112,7 +112,7 @@ class PredictedRow(dict[str, Any]):
     """
 
     def __init__(self, cells: Row, prediction: Prediction) -> None:
-        super().__init__(cells | prediction.cells)
+        super().__init__(cells | {"error": ""} | prediction.cells)
         self.mask = prediction.arrays.get("mask")
         self.lesions = [row for row in prediction.tables.get("lesions.csv", ()) if row["detected"]]
 

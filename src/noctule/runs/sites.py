@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from noctule.cohort.variables import read_variable
+from noctule.cohort.variables import read_sites
 from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import Row
 from noctule.tasks.base import Task
@@ -21,7 +21,7 @@ def write_sites(
         return {"notices": [no_site_result(plan.column)]}
     if not plan.folds:
         return {"notices": plan.notices}
-    sites = read_variable(plan.column, [e.case.columns[plan.column] for e in held_out]).values
+    sites = read_sites([each.case for each in held_out], plan.column)
     # The masks of these fits are not kept, so no cell may name one.
     first = held_out[0].prediction
     columns = [name for name, cell in first.cells.items() if cell not in first.files]

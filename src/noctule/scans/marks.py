@@ -9,7 +9,7 @@ from noctule.foundation.types import Array
 LEAST_SIDE = 384  # a larger picture is reduced, so that its strokes are a few pixels wide
 REACHES = (2, 4)  # pixels from the middle of a stroke to its background
 # In grey levels from 0 to 255. Anatomy is seldom so bright, so thin and so sharp at once.
-BRIGHT, CONTRAST, STEP = 170, 80, 80
+BRIGHT, CONTRAST, STEP = 125, 80, 80
 MIN_PIXELS, MIN_SPAN, MAX_SHARE = 8, 5, 1 / 4  # the size of a mark; the last is of the picture
 MIN_SHARP = 0.6  # the share of a mark's pixels that lie at a sudden step
 

@@ -1,13 +1,16 @@
 """Planning the fits that leave out whole sites."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import combinations
 
 import numpy as np
 
 from noctule.cohort.case import heading_key
 from noctule.cohort.cohort import Cohort
-from noctule.cohort.variables import UNKNOWN, read_variable, site_column
+from noctule.cohort.variables import UNKNOWN, read_sites, site_column
 from noctule.foundation.errors import InputError, count, join_words, unknown
 from noctule.foundation.types import Array
 from noctule.foundation.workers import child_seed
@@ -16,6 +19,7 @@ from noctule.validation.folds import BY_SITE, Fold, without_patients
 from noctule.validation.splits import grouped_folds
 
 MAX_FITS = 6  # more sites are left out several at a time
+MAX_COMPARED, TYPO_SIMILARITY = 100, 0.87
 MIN_PATIENTS, MIN_SHARE = 2, 0.1  # that must remain for training
 
 
@@ -33,7 +37,7 @@ def plan_sites(cohort: Cohort, options: TrainOptions, check: Callable[[Fold], No
     column = _column(cohort, options)
     if not column or heading_key(column) == heading_key(options.split_by or ""):
         return SitePlan()
-    sites = read_variable(column, [case.columns[column] for case in cohort.cases]).values
+    sites = read_sites(cohort.cases, column)
     scored = cohort.rows("train")
     scored = scored[sites[scored] != UNKNOWN]
     if len(names := np.unique(sites[scored])) < 2:
@@ -46,16 +50,17 @@ def plan_sites(cohort: Cohort, options: TrainOptions, check: Callable[[Fold], No
     for held_out in (scored[parts == part] for part in np.unique(parts)):
         own = np.unique(sites[held_out]).tolist()
         usable = cohort.rows("train", "extra")
-        train = without_patients(cohort, usable[~np.isin(sites[usable], own)], held_out)
+        # A scan of an unknown site may come from this one.
+        train = without_patients(cohort, usable[~np.isin(sites[usable], [*own, UNKNOWN])], held_out)
         name = ", ".join(own)
         fold = Fold(BY_SITE, name, train, held_out, child_seed(options.seed, 1, name))
         if _can_learn(cohort, fold, check):
             folds.append(fold)
         else:
             skipped += own
-    if len(folds) < 2:
+    if len(folds) < 2 or 2 * sum(len(fold.held_out) for fold in folds) < len(scored):
         return SitePlan(notices=[no_site_result(column)])
-    notices = []
+    notices = [*_alike(names.tolist())][:1]
     if skipped:
         notices.append(
             f"The result by site lacks {join_words([*map(repr, skipped)], 5)}, without which too "
@@ -71,6 +76,19 @@ def no_site_result(column: str) -> str:
         f"There is no result by {column!r}, since too little is left to learn from if its values "
         "are left out in turn. So nothing shows that the model works at another site."
     )
+
+
+def _alike(names: list[str]) -> Iterator[str]:
+    """Yield a warning for names that differ by a slip, and not by a last letter or a number."""
+    stems = {
+        name: re.sub(r"\d+|(?<=[\W_])\w$|(?<=[a-z])[A-Z]$", "", name).lower() for name in names
+    }
+    for one, other in combinations(names[:MAX_COMPARED], 2):
+        if TYPO_SIMILARITY < SequenceMatcher(None, stems[one], stems[other]).ratio() < 1:
+            yield (
+                f"If {one!r} and {other!r} are one site, spell them alike. Until then, the result "
+                "by site is too high."
+            )
 
 
 def _column(cohort: Cohort, options: TrainOptions) -> str | None:

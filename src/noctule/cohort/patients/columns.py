@@ -29,11 +29,16 @@ NOT_PERSON = (
 )
 
 
+def heading_words(heading: str) -> list[str]:
+    """Split a heading such as 'PatientID' or 'patient_id' into words in lower case."""
+    spaced = re.sub(r"(?<=[^A-Z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", heading)
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
 @lru_cache(maxsize=4096)
 def meaning_of(heading: str) -> Meaning:
     """Classify a heading as a person's id, a name, a place or a "visit", which is any other id."""
-    spaced = re.sub(r"(?<=[^A-Z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", heading)
-    words = re.findall(r"[^\W_]+", spaced.casefold())
+    words = heading_words(heading)
     joined = "".join(words)
 
     def has_word(pattern: str) -> bool:

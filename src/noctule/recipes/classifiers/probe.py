@@ -21,6 +21,7 @@ from noctule.recipes.classifiers.base import (
     Scores,
 )
 
+LEAST_TELLING_SIZE = 128  # at fewer pixels, the last layer hardly tells body parts apart
 INNER_FOLDS = 4  # for choosing the penalty
 
 
@@ -30,7 +31,7 @@ class Probe(ClassifierRecipe):
 
     @property
     def has_tokens(self) -> bool:
-        return True
+        return self.view.size >= LEAST_TELLING_SIZE
 
     def late_tokens(self, features: Features) -> list[Tensor]:
         return [unpack_tokens(features, "tokens")]

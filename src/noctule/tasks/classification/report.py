@@ -42,7 +42,7 @@ class ClassReport(TaskReport):
 
     def headline(self) -> list[str]:
         main, classes = self.main, self.main["per_class"]
-        guess = f"{1 / len(classes):.0%}"
+        guess = f"{self.chance():.0%}"
         opening = self.opening("balanced_accuracy", "balanced accuracy", guess)
         if (elsewhere := self.elsewhere("balanced_accuracy")) and "threshold" not in main:
             return [*opening, *elsewhere]
@@ -51,8 +51,8 @@ class ClassReport(TaskReport):
         about = "" if self.focus else ", the hardest class"
         if "threshold" in main:
             about = (
-                f", at the threshold of {main['threshold']:.3g} that had a sensitivity of "
-                f"{self.metrics['sensitivity']:.1%} in training"
+                f", at the threshold of {main['threshold']:.3g} that was set in training for a "
+                f"sensitivity of {self.metrics['sensitivity']:.1%}"
             )
         elif len(classes) == 2 and "shares" in main:
             about = f", called from a probability of {main['shares'][name]:.0%}"
@@ -63,8 +63,16 @@ class ClassReport(TaskReport):
         ]
 
     def guess_without_shortcuts(self, guess: str) -> str:
-        left = len(self.metrics["classes"]) - len(self.metrics["without_shortcuts"]["inseparable"])
-        return f"{1 / left:.0%}"
+        return f"{self.chance(self._inseparable):.0%}"
+
+    @property
+    def _inseparable(self) -> int:
+        return len(self.metrics.get("without_shortcuts", {}).get("inseparable", ()))
+
+    def chance(self, left_out: int = 0) -> float:
+        """Return the best balanced accuracy of a model that is blind, on the classes present."""
+        present = sum(each["count"] > 0 for each in self.main["per_class"].values())
+        return float(1 / max(1, present - left_out))
 
     def subgroup_cells(self, part: Metrics) -> dict[str, str]:
         cells = super().subgroup_cells(part)
@@ -82,7 +90,7 @@ class ClassReport(TaskReport):
         return cells
 
     def doubts(self) -> Iterator[str]:
-        return self.unless_above("balanced_accuracy", 1 / len(self.metrics["classes"]))
+        return self.unless_above("balanced_accuracy", self.chance(), self.chance(self._inseparable))
 
     def tables(self) -> Iterator[Table]:
         main, columns = self.main, self.sections
@@ -138,7 +146,8 @@ def calibration_table(heading: str, parts: Metrics) -> Iterator[Table]:
             [heading, *titles(PROBABILITIES)],
             [[name, *estimate_cells(each, PROBABILITIES)] for name, each in parts.items()],
             "A slope under 1 means that they are too extreme, and an intercept under 0 that they "
-            "are too high. There is no slope if a threshold separates the cases perfectly.",
+            "are too high. There is no slope if a threshold separates the cases perfectly. With "
+            "more than two classes, the overall Brier score is the sum of theirs.",
         )
 
 
