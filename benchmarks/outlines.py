@@ -39,7 +39,7 @@ def _trained(bench, name):
     if not costs.exists():
         options = STUDIES[name].items()
         flags = [f"--{key.replace('_', '-')}={v}" for key, own in options for v in as_tuple(own)]
-        arguments = ["train", bench.data / name, *flags, "--out", out, "--overwrite"]
+        arguments = ["train", bench.data / name, *flags, "--no-sites", "--out", out, "--overwrite"]
         costs.write_text(json.dumps(bench.command(*arguments, cold=True)))
     return out, *json.loads(costs.read_text())
 
