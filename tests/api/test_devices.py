@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,9 +31,10 @@ def column(rows, name):
 @pytest.mark.parametrize("recipe", BRIEF | BRIEF_FINDERS)
 def test_a_model_trained_there_answers_alike_on_the_cpu(recipe, on_device, tmp_path):
     classifies = recipe in BRIEF
-    write = write_squares if classifies else write_lesions
+    write = write_squares if classifies else partial(write_lesions, shape=(48, 44, 12))
     data, new = write(tmp_path / "a", 8 if classifies else 4), write(tmp_path / "b", 2, seed=1)
-    settings = (BRIEF | BRIEF_FINDERS)[recipe]
+    settings = {**(BRIEF | BRIEF_FINDERS)[recipe]}
+    settings |= {key: 4 for key in ("least_steps", "network_steps") if key in settings}
     if recipe not in ("ms-sfla-kelm", "microbleeds", "ms-lesions"):
         settings = settings | {"precision": "float32"}
     run = on_device(noctule.train, data, tmp_path / "run", recipe=recipe, set=settings, folds=2)

@@ -267,7 +267,7 @@ def test_lesion_finders_and_trained_networks_work_on_a_cluster(
     dask, squares, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("NOCTULE_CACHE_GB", "0")
-    lesions = write_lesions(tmp_path, 4)
+    lesions = write_lesions(tmp_path, 4, shape=(48, 44, 12))
     for recipe, data in (("microbleeds", lesions), ("segment", lesions), ("finetune", squares)):
         options = {"recipe": recipe, "set": (BRIEF | BRIEF_FINDERS)[recipe], "folds": 2}
         rows = []

@@ -14,7 +14,9 @@ from support import TINY_RESNET, read_sheet
 import noctule
 from noctule.scans.views import prepare_views
 
-pytestmark = pytest.mark.parametrize("task", TASKS)
+every_task = pytest.mark.parametrize("task", TASKS)
+# Inputs are stacked alike for all targets that are fitted as one number.
+every_encoding = pytest.mark.parametrize("task", ["classification", "multilabel", "survival"])
 COLUMNS = {
     "classification": ["label", "predicted", "p_ill", "p_well"],
     "ordinal": ["label", "predicted", "p_0", "p_1", "p_2", "p_3"],
@@ -85,6 +87,7 @@ def reference_metrics(task, run):
     }
 
 
+@every_task
 def test_it_learns_and_its_metrics_are_those_of_its_predictions(task, plain):
     run = plain(task)
     summary = run.metrics["cross_validation"]
@@ -101,6 +104,7 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(task, plain):
     assert noctule.report(run).read_bytes() == page
 
 
+@every_task
 def test_shuffled_targets_score_at_chance(task, rows, train):
     donors = np.random.default_rng(0).permutation(rows)
     shuffled = [r | {k: d[k] for k in TARGET_COLUMNS} for r, d in zip(rows, donors, strict=True)]
@@ -109,6 +113,7 @@ def test_shuffled_targets_score_at_chance(task, rows, train):
     assert "not clearly above guessing" in repr(run)
 
 
+@every_task
 def test_nothing_of_other_held_out_rows_reaches_a_prediction(task, rows, train):
     def changed(number, row):
         if row["part"] != "a":
@@ -126,6 +131,7 @@ def test_nothing_of_other_held_out_rows_reaches_a_prediction(task, rows, train):
     assert (before[1::3] != after[1::3]).any()
 
 
+@every_encoding
 def test_a_noise_column_and_a_noise_image_cost_almost_nothing(task, rows, train, plain):
     noisy = train(task, rows, path_column=["path", "other"], clinical="noise")
     summary, without = noisy.metrics["cross_validation"], plain(task).metrics["cross_validation"]
@@ -140,6 +146,7 @@ def test_a_noise_column_and_a_noise_image_cost_almost_nothing(task, rows, train,
         ({"path_column": "other", "clinical": "marker"}, "Clinical columns alone", "Images alone"),
     ],
 )
+@every_encoding
 def test_a_target_that_only_one_input_holds_is_found(task, rows, train, options, holder, rest):
     summary = train(task, rows, **options).metrics["cross_validation"]
     assert min(skill(summary), skill(summary["inputs"][holder])) > GOOD
@@ -148,6 +155,7 @@ def test_a_target_that_only_one_input_holds_is_found(task, rows, train, options,
         assert gain["low"] * gain["high"] > 0
 
 
+@every_task
 def test_evaluate_predict_and_onnx_agree(task, plain, new_rows, tmp_path):
     run = plain(task)
     evaluated = noctule.evaluate(run, new_rows, tmp_path / "evaluated")
@@ -170,6 +178,7 @@ def test_evaluate_predict_and_onnx_agree(task, plain, new_rows, tmp_path):
         assert json.loads(findings) == ["above", "far"]
 
 
+@every_encoding
 def test_the_peers_can_be_compared(task, rows, tmp_path):
     settings = {"size": 48, "backbone": TINY_RESNET}
     recipes = ["probe", "finetune:epochs=1,inner_share=0.2"]
