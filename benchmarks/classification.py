@@ -2,6 +2,7 @@
 
 import json
 import time
+from itertools import product
 from statistics import fmean
 
 import torch
@@ -18,41 +19,49 @@ from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.classifiers.base import CaseTraining
 
 EPOCHS = 15
+CONTENDERS = {
+    "default": ("default", {}),
+    "thorough": ("thorough", {}),
+    "finetune": ("finetune", {"inner_share": 0}),
+    "probe": ("probe", {}),
+}
+
+
+def _sets(bench):
+    """Each set's sheet and options. chest-xray's COVID-19 images come from another source."""
+    rows = [row for row in bench.rows("chest-xray") if row["label"] != "covid19"]
+    classes = {"task": "classification"}
+    return {
+        "tumour-types": (bench.data / "tumour-types", {}),
+        "pneumonia": (bench.sheet("pneumonia", rows), {}),
+        "ms-slices": (bench.data / "ms-slices", {}),
+        "knee-grade": (bench.data / "knee-grade", classes | {"label_column": "grade"}),
+        "breast-ultrasound": (bench.data / "breast-ultrasound", classes),
+    }
 
 
 def accuracy(bench):
-    """Balanced accuracy in per cent over 5 folds of patients, with seeds 0, 1 and 2."""
+    """Balanced accuracy in per cent, and AUC, over 5 folds of patients, with seeds 0, 1 and 2."""
 
-    def row(data):
-        runs = [bench.model(data, seed)[1]["cross_validation"] for seed in range(3)]
-        values = [100 * run["balanced_accuracy"]["value"] for run in runs]
-        return [
-            data,
-            f"{fmean(values):.1f}",
-            ", ".join(f"{v:.1f}" for v in values),
-            f"{fmean(run['calibration_error'] for run in runs):.3f}",
-        ]
+    def rows():
+        for (name, (data, options)), title in product(_sets(bench).items(), CONTENDERS):
+            recipe, settings = CONTENDERS[title]
+            given = options | {"recipe": recipe, "set": settings}
+            runs = [
+                bench.run("train", f"{name}-{title}-{seed}", data, seed=seed, **given)
+                for seed in range(3)
+            ]
+            runs = [run["cross_validation"] for run in runs]
+            values = [100 * run["balanced_accuracy"]["value"] for run in runs]
+            yield [
+                name,
+                title,
+                f"{fmean(values):.1f} ({', '.join(f'{value:.1f}' for value in values)})",
+                f"{fmean(run['auc']['value'] for run in runs):.3f}",
+                f"{fmean(run['calibration_error'] for run in runs):.3f}",
+            ]
 
-    table(
-        ["Data", "Mean", "Each seed", "Calibration error"],
-        map(row, ("tumour-types", "chest-xray", "ms-slices")),
-    )
-
-
-def fine_tuning(bench):
-    """The default against 15 epochs of `finetune` on all training patients, on identical folds."""
-    for data in ("ms-slices", "tumour-types"):
-        bench.compare(
-            f"fine-tuning-{data}", bench.data / data, ["default", "finetune:inner_share=0"]
-        )
-
-
-def pneumonia(bench):
-    """chest-xray without its COVID-19 images, which come from another source."""
-    sheet = bench.sheet(
-        "pneumonia", [row for row in bench.rows("chest-xray") if row["label"] != "covid19"]
-    )
-    bench.compare("pneumonia", sheet, ["default", "finetune:epochs=4,inner_share=0", "probe"])
+    table(["Data", "Recipe", "Balanced accuracy", "AUC", "Calibration error"], rows())
 
 
 def speed(bench):
@@ -105,4 +114,4 @@ def speed(bench):
     )
 
 
-BENCHMARKS = [accuracy, fine_tuning, pneumonia, speed]
+BENCHMARKS = [accuracy, speed]

@@ -60,10 +60,12 @@ def fit_blocks(
     for total, block in zip(distances, centres.values(), strict=True):
         _add_distances(total, block[rows], 1.0)
 
+    def kernel_of(values: Array) -> Tensor:
+        return torch.tensordot(-torch.from_numpy(values[:-1]).to(distances), distances, 1).exp_()
+
     def cost(values: Array) -> float:
-        weights = torch.from_numpy(values[:-1]).to(distances)
-        kernel = torch.tensordot(-weights, distances, 1).exp_()
-        error = sampled.squared_error(kernel_readout(kernel, sampled, values[-1]).out_of_fold)
+        scores = kernel_readout(kernel_of(values), sampled, values[-1]).out_of_fold
+        error = sampled.squared_error(scores)
         return float(error) * math.exp(
             prior * np.square(np.log(values / initial)).sum() / len(rows)
         )
@@ -75,10 +77,14 @@ def fit_blocks(
         lambda batch: [cost(values) for values in batch], bounds, initial, kinds="log"
     )
     values = dict(zip([*centres, "ridge"], result.x.tolist(), strict=True))
-    exponent = torch.zeros(len(targets.labels), len(targets.labels), device=distances.device)
-    for name, block in centres.items():
-        _add_distances(exponent, block, -values[name])
-    readout = kernel_readout(kernel := exponent.exp_(), targets, values["ridge"])
+    if len(rows) == (count := len(targets.labels)):
+        kernel = kernel_of(result.x)
+    else:
+        exponent = distances.new_zeros(count, count)
+        for name, block in centres.items():
+            _add_distances(exponent, block, -values[name])
+        kernel = exponent.exp_()
+    readout = kernel_readout(kernel, targets, values["ridge"])
     # The search shares one solve among all outputs. Now each leaves out its own unknown rows.
     for known, columns in targets.known_parts():
         own = kernel_readout(kernel[known][:, known], targets.take(known), values["ridge"])

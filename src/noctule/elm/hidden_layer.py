@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,8 +14,10 @@ from noctule.elm.preprocessing import Targets, fit_scaling, standardise
 from noctule.elm.readout import Readout, accumulate_gram, feature_readout, solve_ridge
 from noctule.foundation.checkpoint import State
 from noctule.foundation.hardware import Hardware
+from noctule.foundation.int8 import Int8Rows, Int8Weights
 from noctule.foundation.settings import Settings
 from noctule.search import SearchResult
+from noctule.search.optimizer import Arrays
 from noctule.search.searcher import Searcher
 
 # Centring the sigmoid makes the Gram matrix far better conditioned. The model is the same, because
@@ -29,6 +31,7 @@ CPU_VALUES = 2**19  # hidden values computed at a time, few enough to fit in a c
 GPU_VALUES = 2**28
 RIDGE_ROWS = 10_000  # enough rows to choose the ridge that the search holds fixed
 SMALL_PRODUCT = 2e7  # multiplications; below this, reduced precision saves nothing
+MIN_INT8_INPUTS = 128  # with fewer, rescaling the sums takes as long as int8 saves
 
 
 class RidgeSettings(Settings):
@@ -117,6 +120,7 @@ def search_layer(
             train[rows], train_targets.take(rows), start, settings.activation, None
         ).ridge
     may_reduce = len(train) * start.numel() > SMALL_PRODUCT and ridge > 0
+    is_wide = train.shape[1] >= MIN_INT8_INPUTS and train.dtype == torch.float32
     fitness = LayerFitness(
         train,
         train_targets,
@@ -125,13 +129,21 @@ def search_layer(
         settings.activation,
         ridge,
         hardware.dtype if may_reduce and hardware.dtype == torch.bfloat16 else features.dtype,
+        int8=hardware.int8 and may_reduce and is_wide,
     )
     result = searcher.run(
-        lambda layers: fitness(torch.from_numpy(layers).view(-1, *start.shape)).cpu().numpy(),
+        lambda layers: fitness(torch.as_tensor(layers).view(-1, *start.shape)).cpu().numpy(),
         np.broadcast_to([-1.0, 1.0], (start.numel(), 2)),
         start.flatten().numpy(),
+        arrays=tensors_on(features.device, searcher.seed) if features.is_cuda else None,
     )
     return torch.from_numpy(result.x).view_as(start), result
+
+
+def tensors_on(device: torch.device, seed: int) -> Arrays:
+    """Return the arrays with which a search keeps its candidates on this device."""
+    random = torch.Generator(device).manual_seed(seed + 1)  # `random_layer` has the seed itself
+    return Arrays(torch, device, partial(torch.rand, generator=random, device=device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +151,7 @@ class LayerFitness:
     """The validation error of candidate hidden layers, each with its own fitted output layer.
 
     `dtype` is the precision of the large products. Systems are solved in the precision of `train`.
+    With `int8`, the hidden nodes' sums use that.
     """
 
     train: Tensor
@@ -148,6 +161,7 @@ class LayerFitness:
     activation: str
     ridge: float
     dtype: torch.dtype
+    int8: bool = False
 
     def __call__(self, layers: Tensor) -> Tensor:
         """Return the squared error of each of the layers (candidates, inputs + 1, nodes)."""
@@ -157,13 +171,13 @@ class LayerFitness:
         return torch.cat([self._errors(part, budget) for part in parts])
 
     @cached_property
-    def _inputs(self) -> tuple[Tensor, Tensor]:
+    def _inputs(self) -> tuple[Any, Any]:
         """The scaled rows, with a column of ones so that one product also adds the biases."""
         train, validation = (
             torch.nn.functional.pad((rows * _gain(rows)).to(self.dtype), (0, 1), value=1.0)
             for rows in (self.train, self.validation)
         )
-        return train, validation
+        return (Int8Rows.of(train), Int8Rows.of(validation)) if self.int8 else (train, validation)
 
     def _errors(self, layers: Tensor, budget: int) -> Tensor:
         train, validation = self._inputs
@@ -172,14 +186,15 @@ class LayerFitness:
         step = max(nodes + 1, 2 * budget // (count * nodes))
         roots = targets.weights.sqrt()[:, None]
         all_nodes = layers.transpose(0, 1).flatten(1)
+        factor = Int8Weights(all_nodes.T) if self.int8 else all_nodes
 
-        def hidden(rows: Tensor) -> Tensor:
-            values = ACTIVATIONS[self.activation](rows @ all_nodes)
-            return values.view(len(rows), count, nodes).transpose(0, 1)
+        def hidden(rows: Any) -> Tensor:
+            values = ACTIVATIONS[self.activation](rows @ factor)
+            return values.view(-1, count, nodes).transpose(0, 1)
 
         # With the constant and the targets as extra columns, one product gives both H'H and H'T.
         extras = torch.cat([torch.ones_like(roots), targets.values], dim=1).expand(count, -1, -1)
-        if self.ridge == 0 or len(train) <= nodes:
+        if self.ridge == 0 or len(self.train) <= nodes:
             weighted = torch.cat([hidden(train).to(solve_dtype), extras[..., :1]], dim=2) * roots
             values = (targets.values * roots).expand(count, -1, -1)
             if self.ridge == 0:

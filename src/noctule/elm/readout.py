@@ -13,6 +13,7 @@ from noctule.elm.preprocessing import Targets
 
 RIDGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # times the mean squared row norm
 CHUNK_ROWS = 4096  # rows processed at a time, to limit memory
+STRIP = 128  # rows of a Gram matrix that a CPU computes at a time
 SCORED_ROWS = 2000  # about this many rows get out-of-fold scores, to limit time on large data
 JITTER_ATTEMPTS = 16  # enough tenfold steps to grow from rounding error to the diagonal's size
 
@@ -151,13 +152,26 @@ def accumulate_gram(chunks: Iterable[Sequence[Tensor]], *totals: Tensor) -> None
     For each chunk (left, first, second, ...), left' first is added to the first total, left'
     second to the next, and so on. The totals decide the precision and the device of the sums.
     """
+    mirrored = {}
     for left, *rights in chunks:
         for total, right in zip(totals, rights, strict=True):
-            if total.ndim == 2 and (total.dtype, total.device) == (left.dtype, left.device):
-                total.addmm_(left.T, right)
+            if right is not left or not left.is_cpu:
+                _add_product(total, left, right)
                 continue
-            rounded = left.mT @ right
-            product = rounded.to(total)
-            if rounded.dtype == torch.bfloat16:  # a second product recovers 8 more bits
-                product += torch.baddbmm(rounded, left.mT, right, beta=-1)
-            total += product
+            for start in range(0, left.shape[-1], STRIP):  # the upper triangle is enough
+                strip = slice(start, start + STRIP)
+                _add_product(total[..., strip, start:], left[..., strip], left[..., start:])
+                mirrored[id(total)] = total
+    for total in mirrored.values():
+        total.copy_(total.triu() + total.triu(1).mT)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if total.ndim == 2 and (total.dtype, total.device) == (left.dtype, left.device):
+        total.addmm_(left.T, right)
+        return
+    rounded = left.mT @ right
+    product = rounded.to(total)
+    if rounded.dtype == torch.bfloat16:  # a second product recovers 8 more bits
+        product += torch.baddbmm(rounded, left.mT, right, beta=-1)
+    total += product

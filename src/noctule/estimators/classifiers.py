@@ -67,7 +67,7 @@ class SwarmELMClassifier(ELMClassifier):
         optimizer: a name in `noctule.search.OPTIMIZERS`.
         fitness: whether the search minimises the "validation" or the "training" squared error.
         validation_share: the share of rows that is held out, by group, during the search only.
-        precision: "float32", or "auto" to let the search use bfloat16 where the hardware has it.
+        precision: "float32", or "auto" to let a large search use bfloat16 or int8.
     """
 
     _: KW_ONLY

@@ -7,14 +7,14 @@ from typing import Annotated, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
-from noctule.networks.attention import pack_tokens
-from noctule.networks.backbone import FrozenBackbone
+from noctule.networks.backbone import FrozenBackbone, as_unit
 from noctule.networks.runtime import Weights
+from noctule.networks.tokens import pack_tokens
 
 Layers = tuple[Annotated[int, Field(ge=0)], ...]
 
@@ -24,9 +24,10 @@ PEAK_SHARE = 1 / 64  # "peaks" pooling averages this share of a channel's values
 
 
 class PoolingSettings(Settings):
-    """The layers of one backbone that each kind of pooling uses."""
+    """The layers of one backbone that each kind of pooling uses, and its share of a view's side."""
 
     name: str
+    scale: float = Field(1.0, ge=0.125, le=1)
     layout: Layers = ()
     spread: Layers = ()
     peaks: Layers = ()
@@ -48,13 +49,17 @@ def pooled_layers(
     backbones: Sequence[PoolingSettings], weights: Weights, size: int, hardware: Hardware
 ) -> Extractor:
     """Build an extractor of `<backbone index>.<kind>` and `<backbone index>.tokens.<layer>`."""
-    networks = [FrozenBackbone(weights.find(each.name)[1], size, hardware) for each in backbones]
+    networks = [
+        FrozenBackbone(weights.find(each.name)[1], round(each.scale * size), hardware)
+        for each in backbones
+    ]
 
     def extract(images: Tensor) -> Features:
         features: dict[str, Tensor] = {}
         for number, (settings, network) in enumerate(zip(backbones, networks, strict=True)):
             layers = settings.layers
-            outputs = (output.float() for output in network.get().maps(images, layers))
+            own = images if network.size == size else _shrunk(images, network.size)
+            outputs = (output.float() for output in network.get().maps(own, layers))
             maps = dict(zip(layers, outputs, strict=True))
             for kind, pool in POOLINGS.items():
                 if chosen := getattr(settings, kind):
@@ -78,6 +83,10 @@ def final_layer(name: str, weights: Weights, size: int, hardware: Hardware) -> E
         return {"pooled": network.pool(maps).float(), **tokens}
 
     return Extractor(extract, f"final {VERSION} {frozen.key}")
+
+
+def _shrunk(images: Tensor, size: int) -> Tensor:
+    return interpolate(as_unit(images), size, mode="bicubic", antialias=True)
 
 
 def _spread(maps: Tensor) -> Tensor:

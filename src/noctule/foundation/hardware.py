@@ -15,7 +15,8 @@ from noctule.foundation.errors import InputError, unknown
 from noctule.foundation.types import Item, Result
 from noctule.foundation.workers import MAX_WORKERS, in_parallel, stop_if_abandoned
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+KEPT_BYTES = 31 * 2**20
 
 _FIRST_USE_LOCK = threading.Lock()
 
@@ -32,12 +33,27 @@ class Mapper(Protocol):
 class Hardware:
     """A device, and the dtype of the large matrix products on it.
 
-    `note` tells the user why a GPU that is present could not be used.
+    With `int8`, frozen networks use that instead. `note` tells the user why a GPU that is present,
+    or the precision that they asked for, could not be used.
     """
 
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
     note: str = field(default="", repr=False, compare=False)
+
+    @property
+    def precision(self) -> str:
+        """The precision of frozen networks."""
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+
+    @property
+    def description(self) -> str:
+        """Words that complete "Computation ran on ..."."""
+        kind = self.device.type.upper()
+        if self.int8:
+            return f"{kind} in float32 (any frozen network in int8)"
+        return f"{kind} in {self.precision}"
 
     @property
     def batch_size(self) -> int:
@@ -68,7 +84,7 @@ class Hardware:
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     """Choose the device (auto, cpu, cuda, cuda:N or mps) and the precision.
 
-    "auto" prefers CUDA, and prefers bfloat16 where the device supports it natively.
+    "auto" prefers CUDA. It prefers bfloat16 where the device supports it natively, and then int8.
     """
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
@@ -86,14 +102,31 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
             raise InputError(f"{problem}. Install a build that suits it, or use --device cpu.")
         name, note = "cpu", f"{problem}, so the CPU was used."
     chosen = torch.device(name)
-    reduced = _has_bfloat16(chosen) if precision == "auto" else precision == "bfloat16"
-    return Hardware(chosen, torch.bfloat16 if reduced else torch.float32, note)
+    if precision == "int8" and not has_onednn(chosen):
+        note = f"{note} Only an x86 CPU with AVX2 computes in int8, so it was not used.".lstrip()
+        precision = "auto"
+    if precision == "auto":
+        precision = "bfloat16" if has_bfloat16(chosen) else "int8"
+    if chosen.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # or convolutions would round float32 to 10 bits
+    # Once glibc has freed a block this large, it reuses smaller ones instead of giving each back to
+    # the system. Fetching them again can double a network's time.
+    torch.empty(KEPT_BYTES, dtype=torch.uint8)
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    return Hardware(chosen, dtype, precision == "int8" and has_onednn(chosen), note)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the device has instructions for bfloat16."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
+
+
+def has_onednn(device: torch.device) -> bool:
+    """Return whether this is a CPU for which torch has oneDNN's quick kernels."""
+    is_modern = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return is_modern and torch.backends.mkldnn.is_available()
 
 
 def gpu_error(device: str) -> str:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from noctule.foundation.files import checked_line, read_checked_lines, write_atomically
-from noctule.networks.backbone import Backbone
+from noctule.networks.backbone import Backbone, as_unit
 from noctule.networks.training import HeadedNetwork
 
 Genome = tuple[tuple[int, int], ...]
@@ -50,8 +50,7 @@ class LeNet(nn.Module):
         )
 
     def last_maps(self, images: Tensor) -> Tensor:
-        unit = images / 255 if images.dtype == torch.uint8 else images
-        maps: Tensor = self.convolutions(4 * unit - 2)
+        maps: Tensor = self.convolutions(4 * as_unit(images) - 2)
         return maps
 
     def as_grid(self, maps: Tensor) -> Tensor:

@@ -15,9 +15,15 @@ from torch.overrides import TorchFunctionMode
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.hardware import Hardware
+from noctule.networks.inference import fold_normalisation, use_quick_layers
 from noctule.networks.runtime import ALEXNET, Weights, WeightsIdentity, require_plain_name
 
 _BUILD_LOCK = threading.Lock()
+
+
+def as_unit(images: Tensor) -> Tensor:
+    """Return uint8 or [0, 1] images as the latter."""
+    return images / 255 if images.dtype == torch.uint8 else images
 
 
 class Backbone(nn.Module):
@@ -36,8 +42,7 @@ class Backbone(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         """Return the images as the network expects them, in channels-last memory format."""
-        images = images.to(self.mean.device)
-        unit = images / 255 if images.dtype == torch.uint8 else images
+        unit = as_unit(images.to(self.mean.device))
         normalised = ((unit - self.mean) / self.deviation).to(next(self.parameters()).dtype)
         return normalised.contiguous(memory_format=torch.channels_last)
 
@@ -80,12 +85,9 @@ class Backbone(nn.Module):
     def frozen_for(self, hardware: Hardware) -> "Backbone":
         """Set this network up for fast inference on `hardware`, and return it."""
         self.eval().requires_grad_(False).to(hardware.device)
+        fold_normalisation(self.network)
         self.network.to(hardware.dtype, memory_format=torch.channels_last)
-        if hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16:
-            for module in self.network.modules():
-                # Plain products use the CPU's bfloat16 units, and the fused kernel does not.
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False
+        use_quick_layers(self.network, hardware)
         return self
 
 
@@ -100,7 +102,7 @@ class FrozenBackbone:
     @property
     def key(self) -> str:
         """A cache key with everything that affects the network's output."""
-        kind = f"{self.hardware.device.type} {self.hardware.dtype}"
+        kind = f"{self.hardware.device.type} {self.hardware.precision}"
         return f"{self.identity.name} {self.identity.sha256} {self.size} {kind}"
 
     def get(self) -> Backbone:

@@ -5,6 +5,7 @@ Training uses AdamW, a one-cycle schedule, affine augmentation and equal class w
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from noctule.elm.preprocessing import Targets
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.foundation.workers import stop_if_abandoned
+from noctule.networks.backbone import Backbone
 
 WARM_UP_SHARE = 0.25  # the learning rate rises during this share of the steps, and then falls
 MIN_CYCLE_STEPS = 10  # a shorter cycle would leave almost no steps for the warm-up
@@ -35,6 +37,7 @@ class HeadedNetwork(nn.Module):
     def __init__(self, body: Any, head: Any) -> None:
         super().__init__()
         self.body, self.head = body, head
+        self.frozen_maps: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.body.pool(self.body.last_maps(images)))
@@ -44,6 +47,8 @@ class HeadedNetwork(nn.Module):
         """Load a trained state and return this network, ready to predict."""
         self.load_state_dict(state)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if isinstance(self.body, Backbone):  # a copy, since the state must stay as it was trained
+            self.frozen_maps = deepcopy(self.body).frozen_for(hardware).last_maps
         return self.eval().requires_grad_(False)
 
     def predict(
@@ -53,8 +58,11 @@ class HeadedNetwork(nn.Module):
 
         A map is gradient times activation at the last layer that has spatial dimensions.
         """
-        with hardware.autocast():
-            maps = self.body.last_maps(images).float()
+        if self.frozen_maps:
+            maps = self.frozen_maps(images).float()
+        else:
+            with hardware.autocast():
+                maps = self.body.last_maps(images).float()
         with torch.set_grad_enabled(explain):
             pooled = self.body.pool(maps.requires_grad_() if explain else maps)
             logits = self.head(pooled)
@@ -114,8 +122,10 @@ def train_network(
         for rows in torch.randperm(len(images), generator=random).tensor_split(per_epoch):
             stop_if_abandoned()
             batch = torch.cat([images[row] for row in rows.tolist()]).to(device) / 255
+            # Under autocast, the sampling grid would be rounded by most of a pixel.
+            batch = _augment(batch, random) if schedule.augment else batch
             with hardware.autocast():
-                logits = network(_augment(batch, random) if schedule.augment else batch)
+                logits = network(batch)
             losses = targets.losses(logits.float(), rows)
             optimizer.zero_grad()
             (losses * targets.weights[rows]).mean().backward()

@@ -28,7 +28,7 @@ class Recipe(Settings):
 
     recipe: str
     method: str
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
 
     family: ClassVar[str]  # each task names the family of the recipes that can serve it
     citations: ClassVar[tuple[str, ...]] = ()

@@ -169,7 +169,7 @@ def run_metrics(task: Task, cohort: Cohort, metrics: Row) -> Row:
         "citations": task.recipe.citations,
         **task.describe(cohort),
         "format_version": FORMAT_VERSION,
-        "hardware": f"{hardware.device.type.upper()} in {str(hardware.dtype).split('.')[-1]}",
+        "hardware": hardware.description,
         "versions": {"noctule": VERSION, "Python": platform.python_version(), **versions},
     }
 

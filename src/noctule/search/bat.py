@@ -7,11 +7,12 @@ Equation numbers refer to Zhu et al. 2023 in `Bat`, and to Lu et al. 2020 in the
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from noctule.foundation.types import Array
-from noctule.search.optimizer import Optimizer
+from noctule.search.optimizer import Arrays, Optimizer
 
 CUBIC_LIMIT = 2 / 3**0.5  # the cubic map diverges beyond this value
 TARGET_SUCCESS = 0.2  # the walks get longer while more than this share of them beat the best
@@ -32,17 +33,21 @@ class Bat(Optimizer):
         self.loudnesses = np.full(self.population, self.loudness)
         self.pulse_rates = np.full(self.population, self.pulse_rate)
 
+    def move_to(self, arrays: Arrays) -> None:
+        self.arrays, own = arrays, (self.positions, self.velocities, self.best)
+        self.positions, self.velocities, self.best = map(arrays.of, own)
+
     def propose(self) -> Array:
         tuning, pulse = self.uniform(2, self.population)
         span = self.highest_frequency - self.lowest_frequency
         frequencies = self.lowest_frequency + span * tuning  # Eq. 7
         pull = self.best - self.positions  # Eq. 8, towards the best as in Yang's own code
-        pull *= frequencies[:, None]
+        pull *= self.arrays.of(frequencies[:, None])
         self.velocities += pull
         self.walking = pulse > self.pulse_rates
         candidates = self.fly()
         step = float(self.reach * self.loudnesses.sum() / self.population)
-        walks = self.uniform(int(np.count_nonzero(self.walking)), self.dimensions)
+        walks = self.arrays.uniform((int(np.count_nonzero(self.walking)), self.dimensions))
         walks *= 2 * step
         walks += self.best - step  # Eq. 10, drawn from [-1, 1]
         candidates[self.walking] = walks
@@ -50,7 +55,8 @@ class Bat(Optimizer):
 
     def fly(self) -> Array:
         """Return the position to which each bat's velocity takes it (Eq. 9)."""
-        return np.asarray(self.positions + self.velocities)
+        flown: Array = self.positions + self.velocities
+        return flown
 
     def accept(self, candidates: Array, costs: Array) -> None:
         moved = (costs <= self.costs) & (self.uniform(self.population) < self.loudnesses)
@@ -65,21 +71,22 @@ class Bat(Optimizer):
             self.reach = min(self.reach * growth, 1 / self.loudnesses.max())
 
 
-def gauss_map(unit: Array) -> Array:
+def gauss_map(unit: Any) -> Any:
     """Apply the Gauss map (Eq. 16), minus its long-run mean so that bats do not drift upward."""
-    inverse = 1 / np.maximum(unit, 2.0**-30)  # an integer at 0, so 0 maps to 0 as in Eq. 16
-    return np.asarray(inverse - np.floor(inverse) - float(1 / np.log(2) - 1))
+    inverse = 1 / unit.clip(min=2.0**-30)  # an integer at 0, so 0 maps to 0 as in Eq. 16
+    whole = np.floor(inverse) if isinstance(inverse, np.ndarray) else inverse.floor()
+    return inverse - whole - (1 / math.log(2) - 1)
 
 
-def logistic_map(unit: Array) -> Array:
+def logistic_map(unit: Any) -> Any:
     """Apply the logistic map (Eq. 17) with r = 4, minus its long-run mean."""
-    return np.asarray(4 * unit * (1 - unit) - 0.5)
+    return 4 * unit * (1 - unit) - 0.5
 
 
-def cubic_map(unit: Array) -> Array:
+def cubic_map(unit: Any) -> Any:
     """Apply the cubic map (Eq. 18) on its own domain, and rescale the result to the unit cube."""
     value = (2 * unit - 1) * CUBIC_LIMIT
-    return np.asarray(3 * value * (1 - value * value) / (2 * CUBIC_LIMIT))
+    return 3 * value * (1 - value * value) / (2 * CUBIC_LIMIT)
 
 
 @dataclass(eq=False)

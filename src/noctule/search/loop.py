@@ -18,7 +18,7 @@ from noctule.search.baselines import AntColony, Genetic, ParticleSwarm, RandomSe
 from noctule.search.bat import Bat, ChaoticBat, cubic_map, gauss_map, logistic_map
 from noctule.search.evolution import Biogeography, DifferentialEvolution
 from noctule.search.frog_leaping import FrogLeaping
-from noctule.search.optimizer import Optimizer
+from noctule.search.optimizer import Arrays, Optimizer
 
 Cost = Callable[[Array], ArrayLike]
 
@@ -73,6 +73,7 @@ def minimize(
     patience: int | None = None,
     options: Mapping[str, Any] | None = None,
     progress: Progress = silent,
+    arrays: Arrays | None = None,
 ) -> SearchResult:
     """Search for the point with the lowest cost.
 
@@ -88,6 +89,8 @@ def minimize(
         target: stop when this cost is reached.
         patience: stop after this many evaluations without a better cost.
         options: the optimiser's own settings.
+        arrays: where bats keep their candidates, such as on a GPU. All variables must then be real
+            and have the same bounds.
     """
     if max_evaluations < 1:
         raise InputError(f"max_evaluations is {max_evaluations}; it must be 1 or more.")
@@ -96,6 +99,8 @@ def minimize(
     algorithm = make_optimizer(optimizer, space.dimensions, seed, **size_option, **(options or {}))
     if start is not None:
         algorithm.positions[0] = algorithm.best = space.encode(start).astype(algorithm.dtype)
+    if arrays:
+        algorithm.move_to(arrays)
     history: list[tuple[int, float]] = []
     spent = improved_at = 0
     while spent < max_evaluations and algorithm.best_cost > target:
@@ -119,8 +124,8 @@ def minimize(
         stop_if_abandoned()
         if patience is not None and spent - improved_at >= patience:
             break
-    best = space.decode(algorithm.best[None])[0]
-    return SearchResult(best, algorithm.best_cost, spent, np.array(history), first)
+    best = space.decode(algorithm.arrays.library.asarray(algorithm.best[None], device="cpu"))[0]
+    return SearchResult(np.asarray(best), algorithm.best_cost, spent, np.array(history), first)
 
 
 class Space:
@@ -149,12 +154,17 @@ class Space:
         box[logs] = np.log(box[logs])
         box[self.whole] += (-0.5, 0.5)  # so that the end values are as likely as the others
         self.origin, self.width = box[:, 0].copy(), box[:, 1] - box[:, 0]
+        self.is_cube = bool((box == box[0]).all())
         self.may_overshoot = bool((self.origin + self.width != self.highest).any())
 
     def decode(self, unit: Array) -> Array:
         """Map (candidates, dimensions) from the unit cube to the variables, keeping the dtype."""
-        values: Array = unit * self.width.astype(unit.dtype, copy=False)
-        values += self.origin.astype(unit.dtype, copy=False)
+        width, origin = (
+            float(each[0]) if self.is_cube else each.astype(unit.dtype, copy=False)
+            for each in (self.width, self.origin)
+        )
+        values: Array = unit * width
+        values += origin
         if len(self.logs):
             values[:, self.logs] = np.exp(values[:, self.logs])
         if len(self.whole):

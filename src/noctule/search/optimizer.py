@@ -1,7 +1,10 @@
 """The ask/tell interface, to which each algorithm adds only its update rule."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,19 @@ from noctule.foundation.types import Array
 
 SMALLEST_POPULATION = 4
 MAX_FLOAT64_DIMENSIONS = 10_000  # larger searches, as over network weights, are memory-bound
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """An array library like NumPy, its device, and its source of uniform values of some shape."""
+
+    library: Any
+    device: Any
+    uniform: Callable[[tuple[int, int]], Any]
+
+    def of(self, values: Array) -> Any:
+        """Bring a NumPy array there."""
+        return self.library.asarray(values, device=self.device)
 
 
 @dataclass(eq=False)
@@ -39,12 +55,13 @@ class Optimizer(ABC):
         self.best: Array = self.positions[0].copy()
         self.best_cost = np.inf
         self.generation = 0
+        self.arrays = Arrays(np, "cpu", partial(self.random.random, dtype=self.dtype))
         self.prepare()
 
     def ask(self) -> Array:
         """Return the next candidates, (candidates, dimensions), with values in [0, 1]."""
         proposed = self.propose() if self.generation else self.positions
-        self._asked: Array = proposed.clip(0, 1, out=proposed)
+        self._asked: Array = self.arrays.library.clip(proposed, 0, 1, out=proposed)
         return self._asked
 
     def tell(self, costs: Array) -> None:
@@ -53,7 +70,10 @@ class Optimizer(ABC):
         winner = costs.argmin()
         best, best_cost = self.best, self.best_cost
         if costs[winner] < best_cost:
-            best, best_cost = self._asked[winner].copy(), float(costs[winner])
+            best, best_cost = (
+                self.arrays.library.asarray(self._asked[winner], copy=True),
+                float(costs[winner]),
+            )
         if self.generation:
             self.accept(self._asked, costs)
         else:
@@ -63,6 +83,9 @@ class Optimizer(ABC):
 
     def prepare(self) -> None:  # noqa: B027 - most algorithms keep no further state
         """Set up the algorithm's own state."""
+
+    def move_to(self, arrays: Arrays) -> None:  # noqa: B027 - most algorithms need NumPy
+        """Keep the members in these arrays, if the algorithm can. Call it before `ask`."""
 
     @abstractmethod
     def propose(self) -> Array:
@@ -74,7 +97,7 @@ class Optimizer(ABC):
 
     def replace(self, chosen: Array, candidates: Array, costs: Array) -> None:
         """Replace the members marked in `chosen` with their candidates."""
-        np.copyto(self.positions, candidates, where=chosen[:, None])
+        self.positions[chosen] = candidates[chosen]
         np.copyto(self.costs, costs, where=chosen)
 
     def rank(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import groupby
 from typing import ClassVar, Self
 
 import torch
@@ -14,14 +15,9 @@ from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import GRID, POOLINGS, PoolingSettings, pooled_layers
 from noctule.foundation.checkpoint import State, nest, unnest
 from noctule.foundation.workers import child_seed
-from noctule.networks.attention import (
-    AttentionSettings,
-    Tokens,
-    apply_attention,
-    train_attention,
-    unpack_tokens,
-)
+from noctule.networks.attention import AttentionSettings, apply_attention, train_attention
 from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import unpack_tokens
 from noctule.recipes.classifiers.base import (
     CaseTraining,
     ClassifierRecipe,
@@ -34,7 +30,7 @@ from noctule.search.searcher import SearchSettings, search_note
 
 # Each block's share of the kernel when the search starts. The attention blocks get the most, since
 # only they were trained for the task.
-START = {"layout": 0.4, "spread": 0.5, "peaks": 0.5, "read": 1.5, "detected": 3.0, "evidence": 0.6}
+START = {"layout": 0.8, "spread": 1.0, "peaks": 0.5, "read": 1.5, "detected": 3.5, "evidence": 0.6}
 # A free search finds the weights that suit one hospital's scans, so a prior holds them near these.
 RIDGE, PRIOR = 0.4, 8.0
 # Findings share one kernel, in which each one's own detector is diluted by those of the others.
@@ -71,7 +67,8 @@ class Default(ClassifierRecipe):
         return bool(self.layers)
 
     def late_tokens(self, features: Features) -> list[Tensor]:
-        return [unpack_tokens(features, layer) for layer in self.layers[-2:]]
+        first = [layer for layer in self.layers if _network(layer) == _network(self.layers[0])]
+        return [unpack_tokens(features, layer) for layer in first[-2:]]
 
     def summary(self) -> str:
         attention = ""
@@ -98,7 +95,7 @@ class Default(ClassifierRecipe):
         return super().for_context().model_copy(update={"backbones": backbones})
 
     def embedding(self, features: Features) -> Mapping[str, Tensor]:
-        blocks = _blocks({name: array[None] for name, array in features.items()}, {})[0]
+        blocks = _pooled_blocks({name: array[None] for name, array in features.items()})
         # The cells of the layout are averaged, which makes the row several times shorter.
         return {
             name: block.view(-1, GRID**2).mean(1) if name.endswith("layout") else block[0]
@@ -106,15 +103,16 @@ class Default(ClassifierRecipe):
         }
 
     def fit(self, training: CaseTraining) -> FittedClassifier:
-        folds, heads = training.inner_folds(self.attention.members), {}
+        folds, heads = training.inner_folds(self.attention.members), dict[str, Tensor]()
+        targets, hardware = training.device_targets(), training.runtime.hardware
         settings = self.model_dump(exclude={"recipe", "search"})
-        for layer in self.layers:
-            fit = partial(self._heads, training, layer, folds)
-            heads[layer] = training.checkpointed((settings, layer), fit)
-            training.progress(len(heads) / (len(self.layers) + 1))
-        blocks = _training_blocks(training, heads, folds)
+        for done, layers in enumerate(groups := self._alike(training.features[0]), 1):
+            seed = child_seed(training.seed, *layers)
+            given = (training.features, layers, targets, folds, self.attention, hardware, seed)
+            heads |= training.checkpointed((settings, layers), partial(train_attention, *given))
+            training.progress(done / (len(groups) + 1))
+        blocks = self._training_blocks(training, heads, folds)
         start = {name: START[name.split(".")[-1]] for name in blocks}
-        targets = training.device_targets()
         fitted = fit_blocks(
             blocks, start, targets, training.searcher(self), ridge=RIDGE, prior=PRIOR
         )
@@ -124,18 +122,17 @@ class Default(ClassifierRecipe):
             ],
             "tables": [self._table(fitted.values)],
         }
-        state, out_of_fold = nest(kernel=fitted.state, **heads), fitted.out_of_fold
+        state, out_of_fold = {**nest(kernel=fitted.state), **heads}, fitted.out_of_fold
         if heads and isinstance(targets, NumberTargets) and targets.binary:
             state["own_evidence"] = OWN_EVIDENCE * targets.values.std(0)
             out_of_fold = out_of_fold + state["own_evidence"] * fitted.state["evidence/centres"]
         return FittedClassifier(state, out_of_fold, notes=notes)
 
     def scorer(self, state: State, runtime: Runtime, *, explain: bool) -> Scorer:
-        heads = {layer: unnest(state, layer) for layer in self.layers}
         kernel = BlockScorer(unnest(state, "kernel"))
 
         def score(batch: Features) -> Scores:
-            blocks, maps = _blocks(batch, heads)
+            blocks, maps = self._blocks(batch, state)
             typical = [blocks[name] for name in sorted(blocks) if name.endswith(".spread")]
             values = kernel(blocks)
             if "own_evidence" in state:
@@ -145,10 +142,40 @@ class Default(ClassifierRecipe):
 
         return score
 
-    def _heads(self, training: CaseTraining, layer: str, folds: Tensor) -> State:
-        tokens = Tokens(training.features, layer, training.runtime.hardware)
-        seed = child_seed(training.seed, layer)
-        return train_attention(tokens, training.device_targets(), folds, self.attention, seed)
+    def _alike(self, features: Features) -> list[list[str]]:
+        """Group each network's layers of one shape."""
+        groups = groupby(self.layers, lambda name: (_network(name), features[name].shape[-3:]))
+        return [list(layers) for _, layers in groups]
+
+    def _training_blocks(
+        self, training: CaseTraining, heads: State, folds: Tensor
+    ) -> dict[str, Tensor]:
+        """Compute the blocks of each training scan with the heads that were not trained on it."""
+        device, done = training.runtime.hardware.device, 0
+        blocks: dict[str, Tensor] = {}
+        for batch in stacked(training.features, device):
+            rows = slice(done, done := done + len(next(iter(batch.values()))))
+            for name, values in self._blocks(batch, heads, folds[rows].to(device))[0].items():
+                # Filling one array avoids thousands of small ones, which would fragment the memory.
+                if name not in blocks:
+                    blocks[name] = values.new_empty(len(folds), values.shape[1])
+                blocks[name][rows] = values
+        return blocks
+
+    def _blocks(
+        self, batch: Features, heads: State, folds: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """Return each scan's blocks of features, pooled over its views, and the attention maps."""
+        blocks = _pooled_blocks(batch)
+        groups = self._alike(batch) if self.attention.shared else [[name] for name in self.layers]
+        if not (attended := [apply_attention(heads, batch, layers, folds) for layers in groups]):
+            return blocks, None
+        if self.attention.readers:
+            blocks["read"] = torch.cat([each.read for each in attended], dim=1)
+        blocks["detected"] = torch.cat([each.detected for each in attended], dim=1)
+        blocks["evidence"] = torch.stack([each.evidence for each in attended]).mean(0)
+        maps = [each.maps for each in attended if each.maps.shape[3:] == attended[0].maps.shape[3:]]
+        return blocks, torch.stack(maps).mean(0)
 
     def _table(self, values: Mapping[str, float]) -> dict[str, object]:
         def title(name: str) -> str:
@@ -161,41 +188,16 @@ class Default(ClassifierRecipe):
         return {"title": "Tuned kernel", "header": ["", "Value"], "rows": rows, "note": LEGEND}
 
 
-def _training_blocks(
-    training: CaseTraining, heads: Mapping[str, State], folds: Tensor
-) -> dict[str, Tensor]:
-    """Compute the blocks of each training scan with the heads that were not trained on it."""
-    device, done = training.runtime.hardware.device, 0
-    blocks: dict[str, Tensor] = {}
-    for batch in stacked(training.features, device):
-        rows = slice(done, done := done + len(next(iter(batch.values()))))
-        for name, values in _blocks(batch, heads, folds[rows].to(device))[0].items():
-            # Filling one array avoids thousands of small ones, which would fragment the memory.
-            if name not in blocks:
-                blocks[name] = values.new_empty(len(folds), values.shape[1])
-            blocks[name][rows] = values
-    return blocks
-
-
-def _blocks(
-    batch: Features, heads: Mapping[str, State], folds: Tensor | None = None
-) -> tuple[dict[str, Tensor], Tensor | None]:
-    """Return each scan's blocks of features, pooled over its views, and the attention maps."""
-    blocks = {
+def _pooled_blocks(batch: Features) -> dict[str, Tensor]:
+    return {
         name: batch[name].amax(1) if name.endswith(".peaks") else batch[name].mean(1)
         for name in sorted(batch)
         if name.split(".")[-1] in POOLINGS
     }
-    attended = [
-        apply_attention(state, unpack_tokens(batch, layer), folds) for layer, state in heads.items()
-    ]
-    if not attended:
-        return blocks, None
-    blocks["read"] = torch.cat([each.read for each in attended], dim=1)
-    blocks["detected"] = torch.cat([each.detected for each in attended], dim=1)
-    blocks["evidence"] = torch.stack([each.evidence for each in attended]).mean(0)
-    alike = [each.maps for each in attended if each.maps.shape[3:] == attended[0].maps.shape[3:]]
-    return blocks, torch.stack(alike).mean(0)
+
+
+def _network(layer: str) -> str:
+    return layer.partition(".")[0]
 
 
 RECIPE = Default

@@ -11,8 +11,8 @@ from noctule.elm.preprocessing import NumberTargets, Targets, fit_scaling, stand
 from noctule.features.extraction import Extractor, Features
 from noctule.features.pooling import final_layer
 from noctule.foundation.checkpoint import State
-from noctule.networks.attention import unpack_tokens
 from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import unpack_tokens
 from noctule.recipes.classifiers.base import (
     CaseTraining,
     ClassifierRecipe,

@@ -13,9 +13,9 @@ from noctule.foundation.checkpoint import State
 from noctule.foundation.hardware import Hardware
 from noctule.foundation.settings import Settings
 from noctule.foundation.types import Array
-from noctule.networks.attention import pack_tokens, unpack_tokens
 from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import pack_tokens, unpack_tokens
 from noctule.scans.views import resize
 
 TOKENS = "tokens"

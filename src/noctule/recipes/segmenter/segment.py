@@ -13,8 +13,8 @@ from noctule.features.extraction import Features
 from noctule.features.sequences import Sequences
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.types import Array
-from noctule.networks.attention import unpack_tokens
 from noctule.networks.runtime import Runtime
+from noctule.networks.tokens import unpack_tokens
 from noctule.networks.unet import UNet
 from noctule.recipes.base import Training
 from noctule.recipes.finders.base import FinderRecipe

@@ -40,6 +40,10 @@ from noctule.validation.novelty import MAX_REFERENCES, fit_novelty
 MAX_CASES = 20_000  # the kernel of a fit grows with the square of this number
 MIN_PATIENTS = 4  # a fold leaves out an image that fewer of its training patients have
 FEATURE_BYTES = 80_000  # of one scan's pooled features
+CROP_SIZE, CROP_VOXELS = 112, 150  # a crop is at most that many mm, and this many voxels, a side
+CROP_NOTICE = (
+    f"The volumes are small crops, so view.size is {CROP_SIZE} unless --set gives another size."
+)
 REGION_METHOD = (
     "Each region was described by a square crop 1.4 times its size (in volumes, in three planes), "
     "by the whole image at half the resolution, and by 29 measures of size, shape and texture."
@@ -126,7 +130,12 @@ class CaseTask(Task, ABC):
 
     @classmethod
     def choose_recipe(cls, cohort: Cohort, options: FoldOptions) -> RecipeChoice:
-        return "default", {}, []
+        # It must hold for all training scans, so that each fold would make the change by itself.
+        seen = cohort.without_test()
+        images = (image for profile in seen.profiles for image in profile.images)
+        if seen.listed.headings.get("roi") or not all(map(_is_crop, images)):
+            return "default", {}, []
+        return "default", {"view.size": CROP_SIZE}, [CROP_NOTICE]
 
     @classmethod
     def metadata_of(cls, cohort: Cohort) -> Row:
@@ -351,6 +360,13 @@ def _dimensions(cohort: Cohort) -> list[dict[str, int]]:
         {name: len(image.shape) for name, image in zip(case.inputs, profile.images, strict=True)}
         for case, profile in zip(cohort.cases, cohort.profiles, strict=True)
     ]
+
+
+def _is_crop(image: Profile) -> bool:
+    """Return whether this volume is so small that a full view would only enlarge its voxels."""
+    if len(image.shape) != 3 or max(image.shape) > CROP_VOXELS:
+        return False
+    return bool(np.multiply(image.shape, image.spacing or 1).max() <= CROP_SIZE)
 
 
 class _Network(nn.Module):
