@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import noctule
 from noctule.api.train import PlannedRun
+from noctule.cli.commands import COMMANDS
 from noctule.cohort.cohort import load_cohort
-from noctule.options import TrainOptions
+from noctule.options import TrainOptions, command_line
 from noctule.recipes.catalogue import load_recipe
 from noctule.reporting.blocks import with_interval
 
@@ -101,6 +103,11 @@ class Bench:
             print(f"\n{name}")
             table(each.header, each.rows)
         return metrics
+
+
+def command_words(workflow, *arguments, **options):
+    """The arguments of `noctule` that mean the same as this Python call."""
+    return shlex.split(command_line(workflow, COMMANDS[workflow][0](*arguments, **options)))[1:]
 
 
 def read_rows(path):

@@ -5,8 +5,10 @@ import time
 from itertools import product
 from statistics import fmean
 
+import numpy as np
 import torch
 
+import noctule
 from benchmarks.bench import table
 from noctule.api.train import PlannedRun
 from noctule.cohort.cohort import load_cohort
@@ -17,6 +19,7 @@ from noctule.networks.runtime import Runtime, Weights
 from noctule.options import Layout, TrainOptions
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.classifiers.base import CaseTraining
+from noctule.runs.model import Model
 
 EPOCHS = 15
 CONTENDERS = {
@@ -67,8 +70,6 @@ def accuracy(bench):
 def speed(bench):
     """The whole `noctule train` on tumour-types, beside a few timed epochs of `finetune`."""
     data, out = bench.data / "tumour-types", bench.scratch / "speed"
-    seconds, peak = bench.command("train", data, "--out", out, "--overwrite", cold=True)
-    parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
     recipe, runtime = load_recipe("finetune", {"epochs": 3}), Runtime(choose_hardware(), Weights())
     cohort = load_cohort(data, Layout())
     options = TrainOptions(data=data, out=out)
@@ -91,27 +92,40 @@ def speed(bench):
     # times.
     rate = sum(runtime.map(images_a_second, range(worker_count(0))))
     peer = EPOCHS * 5 * len(cohort.cases) / rate
-    table(
-        ["", "Seconds", "Notes"],
-        [
-            [
-                "default, cold cache",
-                f"{seconds:.0f}",
-                f"features {parts['features']:.0f} s, training {parts['training']:.0f} s, peak "
-                f"{peak:.1f} GB",
-            ],
-            [
-                f"finetune, {EPOCHS} epochs, extrapolated",
-                f"{peer:.0f}",
-                f"{rate:.1f} images a second; {peer / seconds:.1f} times as long",
-            ],
-            [
-                "All else, the report included",
-                f"{seconds - sum(parts.values()):.1f}",
-                f"{1 - sum(parts.values()) / seconds:.0%} of the default's run",
-            ],
-        ],
+    print(f"\n{EPOCHS} epochs of `finetune`, at {rate:.1f} images a second, take {peer:.0f} s.")
+
+    def row(name):
+        arguments = (data, "--recipe", name, "--out", out, "--overwrite")
+        seconds, peak = bench.command("train", *arguments, cold=True)
+        parts = json.loads((out / "metrics.json").read_bytes())["seconds"]
+        return [name, seconds, parts["features"], parts["training"], peak, peer / seconds]
+
+    header = ["Recipe", "Seconds", "Features", "Fits", "Peak GB", "Times faster"]
+    table(header, map(row, ("default", "thorough")))
+
+
+def precisions(bench):
+    """tumour-types in float32 and in int8: seconds for the features, and the balanced accuracy of
+    seeds 0 to 2. Then the float32 model answers in int8."""
+    data = bench.data / "tumour-types"
+
+    def row(precision):
+        options = {"set": {"precision": precision}}
+        runs = [bench.run("train", f"{precision}-{n}", data, seed=n, **options) for n in range(3)]
+        values = [100 * run["cross_validation"]["balanced_accuracy"]["value"] for run in runs]
+        return [precision, runs[0]["seconds"]["features"], f"{fmean(values):.1f}"]
+
+    table(["Precision", "Features, s", "Balanced accuracy"], map(row, ("float32", "int8")))
+    exact = noctule.load(bench.work / "float32-0")
+    recipe = exact.recipe.model_copy(update={"precision": "int8"})
+    quick = Model(recipe, exact.backbones, exact.state, exact.metadata)
+    files = sorted((bench.data / "tumour-folders/yes").iterdir())[:100]
+    before, after = (
+        np.array([[row[f"p_{name}"] for name in exact.classes] for row in rows])
+        for rows in (model.predict(files, answer_all=True) for model in (exact, quick))
     )
+    changes = abs(before - after).max(1)
+    table(["Median change of a probability", "Largest"], [np.percentile(changes, [50, 100])])
 
 
-BENCHMARKS = [accuracy, speed]
+BENCHMARKS = [accuracy, speed, precisions]

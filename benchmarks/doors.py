@@ -13,7 +13,6 @@ recipes do less work than by default. "Times faster" sets the Python call agains
 """
 
 import os
-import shlex
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -27,12 +26,10 @@ from sklearn.svm import SVC
 
 import noctule
 from benchmarks import plain
-from benchmarks.bench import Bench, read_rows, table
+from benchmarks.bench import Bench, command_words, read_rows, table
 from benchmarks.problems import least_seconds, tabular
-from noctule.cli.commands import COMMANDS
 from noctule.cohort.phantoms import CLASSES, write_lesions, write_phantoms
 from noctule.elm.readout import RIDGES
-from noctule.options import command_line
 from noctule.recipes.catalogue import load_recipe, recipe_summaries
 from noctule.recipes.finders.base import FinderRecipe
 
@@ -120,9 +117,7 @@ class _Jobs:
     def time(self, workflow, *arguments, **options):
         """Through both doors, each with an empty cache."""
         options |= {"overwrite": True} if options else {}
-        words = shlex.split(command_line(workflow, COMMANDS[workflow][0](*arguments, **options)))[
-            1:
-        ]
+        words = command_words(workflow, *arguments, **options)
         words += ["--overwrite"] if options else []
         with patch.dict(os.environ, self.bench.empty_cache()):
             called = least_seconds(partial(getattr(noctule, workflow), *arguments, **options), 1)

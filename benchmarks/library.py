@@ -52,7 +52,7 @@ def fitness(bench):
     held = torch.arange(len(y)) % 4 == 0
     layers = torch.stack([random_layer(1000, 500, seed) for seed in range(20)]).to(hardware.device)
 
-    def costs(exact, dtype):
+    def costs(exact, dtype, int8=False):
         targets = Targets(
             *(
                 t.to(hardware.device)
@@ -62,11 +62,24 @@ def fitness(bench):
         )
         rows = x.to(hardware.device, exact)
         function = LayerFitness(
-            rows[~held], targets.take(~held), rows[held], targets.take(held), "sigmoid", 10.0, dtype
+            rows[~held],
+            targets.take(~held),
+            rows[held],
+            targets.take(held),
+            "sigmoid",
+            10.0,
+            dtype,
+            int8,
         )
         return lambda: function(layers).cpu()
 
     quick = costs(torch.float32, hardware.dtype)
+    if hardware.int8:  # the ceiling is that of float32, so int8 is timed apart
+        int8, exact = costs(torch.float32, torch.float32, True), costs(*[torch.float64] * 2)
+        print(
+            f"\nIn int8, a generation takes {1000 * least_seconds(int8):.0f} ms. Rank correlation "
+            f"with float64: {spearmanr(int8(), exact()).statistic:.3f}."
+        )
     square = torch.randn(2048, 2048).to(hardware.device, hardware.dtype)
     seconds = least_seconds(quick)
     ceiling = 2 * 2048**3 / least_seconds(lambda: (square @ square).sum().item(), 10)

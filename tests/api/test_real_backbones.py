@@ -35,7 +35,8 @@ def test_the_demo_learns_and_says_where_the_report_is(demo):
     assert main(["demo", "--out", str(folder)]) == 2
 
 
-def test_the_answers_hold_in_either_precision(demo, tmp_path):
+@pytest.mark.parametrize("quick", ["bfloat16", "int8"])
+def test_the_answers_hold_in_any_precision(quick, demo, tmp_path):
     model = noctule.load(demo[0] / "run")
     new = write_phantoms(tmp_path, patients=12, scans_each=1, seed=1)
     exact, reduced = (
@@ -45,7 +46,7 @@ def test_the_answers_hold_in_either_precision(demo, tmp_path):
             model.state,
             model.metadata,
         ).predict(new)
-        for precision in ("float32", "bfloat16")
+        for precision in ("float32", quick)
     )
     before, after = (
         np.array([[row[f"p_{name}"] for name in model.classes] for row in rows])
@@ -77,7 +78,7 @@ def test_one_small_lesion_decides_a_volume_and_its_slices_are_named(tmp_path):
                 "patient": patient,
             }
         )
-    settings = {"size": 112, "slice_mm": 6, "backbones.0.attention": [5]}
+    settings = {"size": 112, "slice_mm": 6}
     result = noctule.train(
         write_sheet(tmp_path / "labels.csv", rows), tmp_path / "run", folds=3, set=settings
     )

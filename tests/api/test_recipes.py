@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from support import BRIEF, QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, write_squares
+from support import BRIEF, QUICK, QUICK_NETWORK, TINY_RESNET, TINY_VIT, save_nifti, write_squares
 
 import noctule
 from noctule import InputError
@@ -20,7 +20,13 @@ from noctule.scans.views import prepare_views
 pytestmark = pytest.mark.usefixtures("tiny_weights")
 
 SETTINGS = {
-    "default": QUICK,
+    "thorough": QUICK
+    | {
+        "backbones": [
+            *QUICK["backbones"],
+            {"name": TINY_RESNET, "scale": 0.75, "attention": [1, 2]},
+        ]
+    },
     "probe": {"backbone": TINY_RESNET, "size": 64},
     "finetune": {**QUICK_NETWORK, "epochs": 14},
     "rbebt": {**QUICK_NETWORK, "evaluations": 40, "hidden_nodes": 30},
@@ -150,3 +156,24 @@ def test_settings_leave_the_caller_values_alone():
     backbones = [{"name": TINY_VIT, "spread": [0]}]
     recipe = load_recipe("default", {"backbones": backbones, "backbones.0.spread": [1]})
     assert (recipe.backbones[0].spread, backbones[0]["spread"]) == ((1,), [0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "mm", "given", "size"),
+    [
+        ((40, 40, 9), 0.7, {}, 112),
+        ((40, 40, 9), 0.7, {"view.size": 64}, 64),
+        ((60, 60, 9), 2, {}, 224),
+        ((160, 40, 9), 0.1, {}, 224),
+    ],
+    ids=["crops", "a size is given", "a coarse head", "a small animal"],
+)
+def test_small_crops_get_a_small_view(shape, mm, given, size, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for patient in range(8):
+        save_nifti(tmp_path / f"{patient}.nii", random.random(shape), np.diag([mm, mm, mm, 1]))
+        rows.append({"path": tmp_path / f"{patient}.nii", "label": patient % 2, "patient": patient})
+    settings = {"backbones": QUICK["backbones"], "least_steps": 2, "epochs": 1, "most_slices": 2}
+    run = noctule.train(rows, tmp_path / "run", folds=2, set=settings | given)
+    assert noctule.load(run).recipe.view.size == size
+    assert ("small crops" in " ".join(run.metrics["notices"])) == (size != 224)

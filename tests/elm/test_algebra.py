@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,8 @@ from noctule.elm.calibration import fit_gain
 from noctule.elm.hidden_layer import LayerFitness, hidden_outputs, random_layer
 from noctule.elm.kernels import KERNELS, Kernel
 from noctule.elm.preprocessing import Targets
-from noctule.elm.readout import feature_readout, kernel_readout, solve_ridge
+from noctule.elm.readout import accumulate_gram, feature_readout, kernel_readout, solve_ridge
+from noctule.foundation.hardware import choose_hardware
 
 
 def problem(seed, rows=30, width=5, groups=7):
@@ -124,14 +127,25 @@ def test_fitness_equals_a_refit(nodes, ridge):
     np.testing.assert_allclose(fitness(layers), expected, rtol=1e-6)
 
 
-def test_bfloat16_ranks_candidates_as_float64_does():
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_quick_precision_ranks_candidates_as_float64_does(precision):
     features, targets = problem(0, 2000, 100, 2000)
     layers = torch.stack([random_layer(100, 80, seed) for seed in range(20)])
     single = Targets(targets.labels, targets.weights.float(), targets.groups, 3)
     exact = fitness_of(features, targets, 1.0, torch.float64)(layers)
-    quick = fitness_of(features.float(), single, 1.0, torch.bfloat16)(layers)
+    hardware = choose_hardware("cpu", precision)
+    fitness = fitness_of(features.float(), single, 1.0, hardware.dtype)
+    quick = replace(fitness, int8=hardware.int8)(layers)
     assert spearmanr(exact, quick).statistic > 0.99
     np.testing.assert_allclose(quick, exact, rtol=2e-3)
+
+
+@given(st.integers(1, 300), st.sampled_from([(), (2,)]))
+def test_a_gram_matrix_from_strips_is_the_whole_product(width, batch):
+    rows = torch.randn(*batch, 20, width, generator=torch.Generator().manual_seed(width))
+    gram = torch.zeros(*batch, width, width)
+    accumulate_gram(((chunk, chunk) for chunk in rows.split(7, -2)), gram)
+    torch.testing.assert_close(gram, rows.mT @ rows, atol=1e-4, rtol=1e-4)
 
 
 def test_the_gain_is_that_of_a_fine_grid_search():

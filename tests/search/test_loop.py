@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from noctule import InputError, minimize
 from noctule.search import OPTIMIZERS
+from noctule.search.loop import make_optimizer
+from noctule.search.optimizer import Arrays
 
 SHIFT = np.random.default_rng(0).uniform(-3, 3, 10)
 BOUNDS = [(-5.12, 5.12)] * 10
@@ -100,3 +103,24 @@ def test_start_early_stopping_and_progress():
 def test_mistakes_are_explained(options, message):
     with pytest.raises(InputError, match=message):
         minimize(**{"cost": sphere, "bounds": BOUNDS, **options})
+
+
+@pytest.mark.parametrize("name", ["bat", "gaussian-bat", "logistic-bat", "cubic-bat", "de"])
+def test_a_search_among_tensors_takes_the_same_steps(name):
+    kinds = set()
+
+    def cost(x):
+        kinds.add(type(x))
+        return sphere(x.numpy() if isinstance(x, torch.Tensor) else x)
+
+    arrays = Arrays(torch, "cpu", lambda *shape: torch.from_numpy(twin.uniform(*shape)))
+    twin = make_optimizer(name, 10)
+    twin.move_to(arrays)
+    plain = make_optimizer(name, 10)
+    for _ in range(10):
+        twin.tell(cost(twin.ask()))
+        plain.tell(sphere(plain.ask()))
+    np.testing.assert_allclose(twin.best.tolist(), plain.best)
+    result = minimize(cost, BOUNDS, name, 200, arrays=arrays)
+    assert sphere(result.x[None]) == pytest.approx(result.fun)
+    assert kinds == {torch.Tensor if "bat" in name else np.ndarray}

@@ -76,8 +76,12 @@ def feature_readout(
     weighted = rotated.cpu().double() * root
     values = scored.values.cpu().double() * root
 
+    groups = [(at, weighted[at], values[at]) for at in map(Tensor.cpu, scored.blocks)]
+
     def fit(ridge: float) -> Readout:
-        scores = _primal_scores(weighted, values, eigenvalues + ridge, right, scored.blocks)
+        scores = torch.empty_like(values)
+        for block, group, truth in groups:
+            scores[block] = _primal_scores(group, truth, eigenvalues + ridge, right)
         weights = eigenvectors @ (right / (eigenvalues + ridge)[:, None])
         return Readout(weights.to(inputs), ridge, (scores / root).to(inputs), rows)
 
@@ -105,21 +109,15 @@ def out_of_fold_scores(
     return scores, dual
 
 
-def _primal_scores(
-    rows: Tensor, values: Tensor, diagonal: Tensor, right: Tensor, blocks: list[Tensor]
-) -> Tensor:
-    """Return out-of-fold scores, in a basis where the regularised Gram matrix is `diagonal`."""
-    scores = torch.empty_like(values)
-    for block in (block.cpu() for block in blocks):
-        group, truth = rows[block], values[block]
-        if block.shape[1] <= len(diagonal):
-            shrunk = group / diagonal
-            scores[block] = truth - solve_ridge(-shrunk @ group.mT, truth - shrunk @ right, 1.0)
-        else:  # for a large group, it is cheaper to subtract its rows from the Gram matrix
-            scores[block] = group @ solve_ridge(
-                -group.mT @ group, right - group.mT @ truth, diagonal
-            )
-    return scores
+def _primal_scores(groups: Tensor, truth: Tensor, diagonal: Tensor, right: Tensor) -> Tensor:
+    """Return out-of-fold scores for groups (count, size, columns).
+
+    They are in a basis where the regularised Gram matrix is `diagonal`.
+    """
+    if groups.shape[1] > len(diagonal):  # then it is cheaper to subtract from the Gram matrix
+        return groups @ solve_ridge(-groups.mT @ groups, right - groups.mT @ truth, diagonal)
+    shrunk = groups / diagonal
+    return truth - solve_ridge((shrunk @ groups.mT).neg_(), truth - shrunk @ right, 1.0)
 
 
 def solve_ridge(gram: Tensor, right: Tensor, ridge: Tensor | float) -> Tensor:

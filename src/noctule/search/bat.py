@@ -47,7 +47,8 @@ class Bat(Optimizer):
         self.walking = pulse > self.pulse_rates
         candidates = self.fly()
         step = float(self.reach * self.loudnesses.sum() / self.population)
-        walks = self.arrays.uniform((int(np.count_nonzero(self.walking)), self.dimensions))
+        draw = self.arrays.uniform or self.uniform
+        walks = draw(int(np.count_nonzero(self.walking)), self.dimensions)
         walks *= 2 * step
         walks += self.best - step  # Eq. 10, drawn from [-1, 1]
         candidates[self.walking] = walks

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,11 @@ MAX_FLOAT64_DIMENSIONS = 10_000  # larger searches, as over network weights, are
 
 @dataclass(frozen=True)
 class Arrays:
-    """An array library like NumPy, its device, and its source of uniform values of some shape."""
+    """An array library like NumPy, its device, and its own source of uniform values, if any."""
 
-    library: Any
-    device: Any
-    uniform: Callable[[tuple[int, int]], Any]
+    library: Any = np
+    device: Any = "cpu"
+    uniform: Callable[..., Any] | None = None
 
     def of(self, values: Array) -> Any:
         """Bring a NumPy array there."""
@@ -55,7 +54,7 @@ class Optimizer(ABC):
         self.best: Array = self.positions[0].copy()
         self.best_cost = np.inf
         self.generation = 0
-        self.arrays = Arrays(np, "cpu", partial(self.random.random, dtype=self.dtype))
+        self.arrays = Arrays()
         self.prepare()
 
     def ask(self) -> Array:
