@@ -19,7 +19,7 @@ def pixels(files):
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
 
 
-def features(files, backbones=(VIT,)):
+def features(files, backbones=(VIT, RESNET)):
     images, parts = pixels(files), []
     for name in backbones:
         sized = {"img_size": 224} if name == VIT else {}

@@ -115,11 +115,11 @@ def train_attention(
     views = torch.tensor([len(scan[f"{layers[0]}.scale"]) for scan in scans])
     steps = list(islice(_training_batches(views, settings, random), settings.most_steps))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(steps))
+    most = max(int(views[rows].sum()) for rows in steps) * scans[0][layers[0]][0].numel()
+    buffer = torch.empty(len(layers) * most, dtype=hardware.dtype, device=device)
     for rows in steps:
         stop_if_abandoned()
-        tokens = Tokens.of(
-            [scans[i] for i in rows.tolist()], layers, mean, deviation, hardware.dtype
-        )
+        tokens = Tokens.of([scans[i] for i in rows.tolist()], layers, mean, deviation, buffer)
         heads = torch.cat([attending(), values], dim=1).view(len(layers), -1, width)
         scores = tokens.scores(heads).transpose(1, 2).unflatten(1, (members, -1)).flatten(0, 1)
         attention_scores, class_scores = scores.split([readers + classes, readers * classes], dim=1)

@@ -62,9 +62,13 @@ class Tokens:
         layers: Sequence[str],
         mean: Tensor,
         deviation: Tensor,
-        dtype: torch.dtype = torch.float32,
+        buffer: Tensor | None = None,
     ) -> "Tokens":
-        """Join the views of these scans or batches. `mean` is (layers, channels), on the device."""
+        """Join the views of these scans or batches. `mean` is (layers, channels), on the device.
+
+        The codes overwrite a flat `buffer`, and take its dtype. Getting so large an array from the
+        system at every step would take longer than the step itself.
+        """
         codes, scales = (
             torch.cat([part[name + ending] for name in layers for part in parts]).to(mean.device)
             for ending in ("", ".scale")
@@ -72,7 +76,13 @@ class Tokens:
         codes = codes.flatten(-3, -2).flatten(0, -3).unflatten(0, (len(layers), -1))
         middle, step = scales.reshape(len(layers), -1, 2, 1, mean.shape[1]).unbind(2)
         mean, deviation = mean[:, None, None], deviation[:, None, None]
-        return cls(codes.to(dtype), step / deviation, (middle - mean) / deviation)
+        if buffer is None:
+            buffer = mean.new_empty(codes.numel())
+        return cls(
+            buffer[: codes.numel()].view_as(codes).copy_(codes),
+            step / deviation,
+            (middle - mean) / deviation,
+        )
 
     def scores(self, heads: Tensor) -> Tensor:
         """Return the products (layers, views, heads, tokens) with (layers, heads, channels)."""
