@@ -62,6 +62,12 @@ def test_a_stored_run_gets_a_report_and_never_loses_its_own(stored, tmp_path):
     assert noctule.report(folder).read_text() == "with pictures"
 
 
+def test_a_model_from_before_int8_never_uses_it(monkeypatch):
+    monkeypatch.setattr("noctule.foundation.hardware.has_bfloat16", lambda device: False)
+    model = noctule.load(STORED / "format-1/default.safetensors")
+    assert model.task("cpu", "auto").runtime.hardware.precision == "float32"
+
+
 def test_every_format_has_stored_models():
     assert {file.parent.name for file in STORED.glob("*/default.safetensors")} == {
         f"format-{number}" for number in range(1, FORMAT_VERSION + 1)

@@ -84,3 +84,11 @@ def test_auto_takes_the_quickest_precision_that_the_cpu_has(
     assert choose_hardware("cpu").precision == expected
     assert choose_hardware("cpu", "float32").precision == "float32"
     assert ("int8" in choose_hardware("cpu", "int8").note) == (not onednn)
+
+
+def test_other_families_of_network_stay_in_float32():
+    network = Backbone("mobilenetv2_050", None, 64).eval().requires_grad_(False)
+    expected = network.last_maps(IMAGES)
+    assert (
+        error(network.frozen_for(choose_hardware("cpu", "int8")).last_maps(IMAGES), expected) < 0.05
+    )

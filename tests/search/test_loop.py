@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noctule import InputError, minimize
+from noctule.elm.hidden_layer import tensors_on
 from noctule.search import OPTIMIZERS
 from noctule.search.loop import make_optimizer
 from noctule.search.optimizer import Arrays
@@ -124,3 +125,11 @@ def test_a_search_among_tensors_takes_the_same_steps(name):
     result = minimize(cost, BOUNDS, name, 200, arrays=arrays)
     assert sphere(result.x[None]) == pytest.approx(result.fun)
     assert kinds == {torch.Tensor if "bat" in name else np.ndarray}
+
+
+@pytest.mark.parametrize("dimensions", [50, 10_001], ids=["float64", "float32"])
+def test_bats_can_draw_their_walks_on_the_device(dimensions):
+    arrays, bounds = tensors_on(torch.device("cpu"), 0), [(-1, 1)] * dimensions
+    result = minimize(lambda x: x.square().sum(1).numpy(), bounds, "bat", 100, arrays=arrays)
+    assert np.square(result.x).sum() == pytest.approx(result.fun, rel=1e-4)
+    assert result.fun < result.history[0, 1]

@@ -15,6 +15,7 @@ from noctule.foundation.settings import Settings
 from noctule.networks.backbone import FrozenBackbone, as_unit
 from noctule.networks.runtime import Weights
 from noctule.networks.tokens import pack_tokens
+from noctule.scans.views import SMALLEST_VIEW
 
 Layers = tuple[Annotated[int, Field(ge=0)], ...]
 
@@ -50,7 +51,9 @@ def pooled_layers(
 ) -> Extractor:
     """Build an extractor of `<backbone index>.<kind>` and `<backbone index>.tokens.<layer>`."""
     networks = [
-        FrozenBackbone(weights.find(each.name)[1], round(each.scale * size), hardware)
+        FrozenBackbone(
+            weights.find(each.name)[1], max(SMALLEST_VIEW, round(each.scale * size)), hardware
+        )
         for each in backbones
     ]
 

@@ -52,7 +52,7 @@ class Hardware:
         """Words that complete "Computation ran on ..."."""
         kind = self.device.type.upper()
         if self.int8:
-            return f"{kind} in float32 (any frozen network in int8)"
+            return f"{kind} in float32 (any frozen ViT, ResNet or VGG in int8)"
         return f"{kind} in {self.precision}"
 
     @property
@@ -107,7 +107,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         precision = "auto"
     if precision == "auto":
         precision = "bfloat16" if has_bfloat16(chosen) else "int8"
-    if chosen.type == "cuda":
+    if chosen.type == "cuda" and precision == "float32":
         torch.backends.cudnn.allow_tf32 = False  # or convolutions would round float32 to 10 bits
     # Once glibc has freed a block this large, it reuses smaller ones instead of giving each back to
     # the system. Fetching them again can double a network's time.

@@ -111,7 +111,7 @@ class FrozenBackbone:
             return _build_frozen(self)
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=6)  # `thorough` has three networks, and a region needs each at two sizes
 def _build_frozen(frozen: FrozenBackbone) -> Backbone:
     name = frozen.identity.name
     path, _ = Weights({name: frozen.identity}).find(name)

@@ -22,6 +22,8 @@ from noctule.foundation.int8 import (
     quantise_weights,
 )
 
+# Others may lose too much in int8, as MobileNets do, or read more of a layer than its weights.
+QUICK_FAMILIES = ("VisionTransformer", "ResNet", "VGG")
 MIN_INT8_CHANNELS = 16  # a first convolution, with three, would gain nothing and lose detail
 
 
@@ -39,11 +41,12 @@ def use_quick_layers(network: nn.Module, hardware: Hardware) -> None:
     """Replace the layers of a frozen network that are quicker in this hardware's precision."""
     is_packed = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16
     is_packed &= has_bfloat16(hardware.device)
+    is_known = type(network).__name__ in QUICK_FAMILIES
     for module in list(network.modules()):
         if is_packed and hasattr(module, "fused_attn"):
             # Plain products use the CPU's bfloat16 units, and the fused kernel does not.
             module.fused_attn = False  # type: ignore[assignment]
-        for name, layer in list(module.named_children()):
+        for name, layer in list(module.named_children()) if is_known else ():
             if type(layer) is nn.Linear and (is_packed or hardware.int8):
                 setattr(module, name, (PackedLinear if is_packed else Int8Linear)(layer))
             elif hardware.int8 and _suits_int8(layer):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,10 @@ class Model:
     def task(self, device: str, precision: str | None = None) -> Task:
         """Return the model's task on this device. It accepts only the model's own backbones."""
         weights = Weights({identity.name: identity for identity in self.backbones})
-        runtime = Runtime(choose_hardware(device, precision or self.recipe.precision), weights)
+        hardware = choose_hardware(device, precision or self.recipe.precision)
+        if "precision" not in self.metadata:  # it is older than int8, and answers as it always did
+            hardware = replace(hardware, int8=False)
+        runtime = Runtime(hardware, weights)
         return task_type(self.metadata["task"])(self.recipe, runtime, self.metadata)
 
     def save(self, path: PathLike) -> None:
@@ -130,6 +133,7 @@ def write_model(
     seen = {name: torch.from_numpy(array) for name, array in fingerprints.items()}
     backbones = list(task.runtime.weights.pinned.values())
     metadata = {"task": task.name, **task.metadata, **estimates}
+    metadata["precision"] = task.runtime.hardware.precision
     Model(task.recipe, backbones, {**state, **nest(seen=seen)}, metadata).save(folder / MODEL_FILE)
     write_atomically(folder / "recipe.toml", task.recipe.toml())
 

@@ -15,6 +15,7 @@ from noctule.foundation.types import Array
 from noctule.scans.orientation import Plane, upright
 from noctule.scans.scan import Scan
 
+SMALLEST_VIEW = 28  # two of DINOv2's patches
 PERCENTILES = (0.5, 99.5)  # used instead of the extremes, so that outliers do not set the scale
 KNEE = 0.85  # the brightness of the upper percentile; brighter values are compressed towards 1
 HOT_PIXEL_MARGIN = 0.5  # of the scaled range; one pixel so far above its neighbours is an artefact
@@ -35,7 +36,7 @@ TRUNCATE = 4  # in sigmas; weights further out are negligible
 class ViewSettings(Settings):
     """Settings for preprocessing. Each scan is prepared independently of all others."""
 
-    size: int = Field(224, ge=28, le=1024)
+    size: int = Field(224, ge=SMALLEST_VIEW, le=1024)
     trim: bool = True
     ct: Literal["auto", "yes", "no"] = "auto"
     ct_window: tuple[tuple[float, Annotated[float, Field(gt=0)]], ...] = (

@@ -49,6 +49,7 @@ class Bat(Optimizer):
         step = float(self.reach * self.loudnesses.sum() / self.population)
         draw = self.arrays.uniform or self.uniform
         walks = draw(int(np.count_nonzero(self.walking)), self.dimensions)
+        walks = self.arrays.library.asarray(walks, dtype=candidates.dtype)
         walks *= 2 * step
         walks += self.best - step  # Eq. 10, drawn from [-1, 1]
         candidates[self.walking] = walks

@@ -67,8 +67,10 @@ class Default(ClassifierRecipe):
         return bool(self.layers)
 
     def late_tokens(self, features: Features) -> list[Tensor]:
-        first = [layer for layer in self.layers if _network(layer) == _network(self.layers[0])]
-        return [unpack_tokens(features, layer) for layer in first[-2:]]
+        # Stored models without sharing took the last layers of any network.
+        first = [name for name in self.layers if _network(name) == _network(self.layers[0])]
+        chosen = first if self.attention.shared else self.layers
+        return [unpack_tokens(features, layer) for layer in chosen[-2:]]
 
     def summary(self) -> str:
         attention = ""
