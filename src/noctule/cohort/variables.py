@@ -11,7 +11,12 @@ from typing import Literal
 import numpy as np
 
 from noctule.cohort.case import PROPOSED_BY, Case, heading_key
-from noctule.cohort.patients.columns import heading_words, is_patient_column, meaning_of
+from noctule.cohort.patients.columns import (
+    heading_words,
+    is_patient_column,
+    is_personal,
+    meaning_of,
+)
 from noctule.cohort.values import category_of, is_number, is_unknown, read_numbers, unit_of
 from noctule.foundation.types import Array
 
@@ -20,10 +25,6 @@ FEW_NUMBERS = 6  # up to this many different numbers are categories
 MAX_CATEGORIES = 12  # a column with more is free text, and describes no groups
 BANDS, BAND_CASES = 4, 15  # numbers are cut into up to so many bands, of at least about this size
 COUNTERS = re.compile(r"id|index|unnamed\d+|no|nr|row|serial|split")
-PERSONAL = re.compile(
-    r"^(full |last |first |pt |patient )?name\b|\b(initials|ssn|(tele)?phone|mobile|e ?mail|address"
-    r"|post ?code|zip|passport|insurance (no|number))\b"
-)
 DATE_HEADING = re.compile(r"\b(date|datum|fecha|dob|timestamp)\b|date$", re.IGNORECASE)
 DATE = re.compile(
     r"(\d{4}[-/.]\d\d?([-/.]\d\d?)|\d{4}[-/]\d\d|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|(19|20)\d\d[01]\d"
@@ -75,8 +76,9 @@ def read_variables(cases: Sequence[Case]) -> Iterator[Variable]:
     """Yield every column but those that only identify or count."""
     for name in cases[0].columns if cases else ():
         is_id = meaning_of(name) == "visit" or COUNTERS.fullmatch(heading_key(name))
-        is_personal = PERSONAL.search(" ".join(heading_words(name)))
-        if not (is_id or is_personal or name == PROPOSED_BY or is_patient_column(cases, name)):
+        if not (
+            is_id or is_personal(name) or name == PROPOSED_BY or is_patient_column(cases, name)
+        ):
             variable = read_variable(name, [case.columns[name] for case in cases])
             if variable.kind == "date" or not _only_count(name, variable.numbers):
                 yield variable

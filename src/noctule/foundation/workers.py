@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from itertools import islice
 
+from threadpoolctl import threadpool_limits
+
 from noctule.foundation.types import Item, Result
 
 MAX_WORKERS = 8  # each worker holds a decoded scan or a fold, so memory limits their number
@@ -38,6 +40,8 @@ def in_parallel(
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", abandoned))
     pending: deque[Future[Result]] = deque()
+    # NumPy's own threads would spin on the cores that the other workers need.
+    limits = threadpool_limits(1 if workers > 1 else None, "blas")
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -49,6 +53,7 @@ def in_parallel(
         abandoned.set()
         # The garbage collector may close this generator in one of the pool's own threads.
         pool.shutdown(getattr(_worker, "stop", None) is not abandoned, cancel_futures=True)
+        limits.restore_original_limits()
 
 
 def _wait_for_result(future: Future[Result]) -> Result:

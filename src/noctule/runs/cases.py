@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from noctule.cohort.case import Case, Target
-from noctule.cohort.patients.columns import without_names
+from noctule.cohort.patients.columns import without_personal
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array, Row
 from noctule.runs.folder import METRICS_FILE, UNFINISHED, require_known_format
@@ -52,7 +52,7 @@ def case_line(case: Case, cells: Row, lesions: Sequence[Row], arrays: Mapping[st
     candidates = [([r["i"], r["j"], r["k"]], r["score"], r["detected"]) for r in lesions]
     line: Row = {
         **{name: getattr(case, name) for name in ("id", "path", "patient", "pixel_mm")},
-        "columns": without_names(case.columns),
+        "columns": without_personal(case.columns),
         "files": {name: _stored(source) for name, source in sources.items() if source},
         "cells": cells,
         "candidates": base64.b64encode(np.array(candidates, CANDIDATE).tobytes()).decode(),

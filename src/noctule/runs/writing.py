@@ -16,7 +16,7 @@ from noctule.cohort.audit import audit_cohort
 from noctule.cohort.case import Case
 from noctule.cohort.cohort import Cohort
 from noctule.cohort.listing import Listing
-from noctule.cohort.patients.columns import without_names
+from noctule.cohort.patients.columns import without_personal
 from noctule.cohort.shortcuts import find_confounds
 from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.types import Row
@@ -185,9 +185,9 @@ def title_of(data: Any) -> str:
 
 
 def carried_columns(listed: Listing, taken: Iterable[str]) -> dict[str, str]:
-    """Return the sheets' other columns, by their names in predictions.csv. Names are left out."""
+    """Return the sheets' other columns, by their names in predictions.csv. Personal ones are not."""
     patients = {name for sheet in listed.sheets for name in sheet.headings.get("patient", ())}
-    headings = without_names({heading: "" for case in listed.cases for heading in case.columns})
+    headings = without_personal({heading: "" for case in listed.cases for heading in case.columns})
     # These are the names that any run's own columns may have, so that all runs agree.
     taken, carried = {*taken, "fold", "repeat", "error"}, {}
     for heading in (heading for heading in headings if heading not in patients):

@@ -22,10 +22,15 @@ VISIT = "case|record|study|series|exam|examination|accession|encounter|admission
 NAME = (
     "(full|first|last|given|family|sur|fore|nach|vor)?names?|nom|prénom|nombre|apellidos?|姓名|氏名"
 )
+ORDERED_NAME = f"({PERSON}|{SHORT_PERSON})?s?name(last|first|middle|given|family|sur|name)+"
 PLACE = "site|hospital|cent(?:er|re)|clinic|institution|cohort|source|scanner|vendor|batch"
 NOT_PERSON = (
     "site|center|centre|cohort|scanner|device|batch|class|label|category|fold|split|group|rater|rad"
     "|reader|annotator|operator|doctor|protocol|project|dataset|view|lesion|nodule|slice|frame|visit"
+)
+PERSONAL = re.compile(
+    r"^(full |last |first |pt |patient )?name\b|\b(initials|ssn|(tele)?phone|mobile|e ?mail|address"
+    r"|post ?code|zip|passport|insurance (no|number))\b"
 )
 
 
@@ -52,7 +57,7 @@ def meaning_of(heading: str) -> Meaning:
         return "person"
     if has_word(f"{PERSON}|mrn") and has_word(DEFINITE_ID) and not has_word(NOT_PERSON):
         return "person"
-    if matches(f"({PERSON}|{SHORT_PERSON})?s?({NAME})(({QUALIFIER})*({PERSON}))?"):
+    if matches(f"({PERSON}|{SHORT_PERSON})?s?({NAME})(({QUALIFIER})*({PERSON}))?", ORDERED_NAME):
         return "name"
     if matches(f"({PLACE})(name)?"):
         return "place"
@@ -72,6 +77,17 @@ def is_patient_column(cases: Sequence[Case], column: str) -> bool:
     )
 
 
+@lru_cache(maxsize=4096)
+def is_personal(heading: str) -> bool:
+    """Return whether a column holds names, or other details that would identify a person."""
+    return meaning_of(heading) == "name" or bool(PERSONAL.search(" ".join(heading_words(heading))))
+
+
+def without_personal(columns: Mapping[str, str]) -> dict[str, str]:
+    """Keep the cells that an output may show."""
+    return {heading: cell for heading, cell in columns.items() if not is_personal(heading)}
+
+
 def without_names(columns: Mapping[str, str]) -> dict[str, str]:
-    """Drop the cells that hold people's names, which no output may show."""
+    """Drop the cells that hold people's names."""
     return {heading: cell for heading, cell in columns.items() if meaning_of(heading) != "name"}
