@@ -128,6 +128,7 @@ def resumption(bench):
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
         address, jobs = cluster.scheduler_address, _jobs(bench, 1)
+        jobs["segment"][2]["set"] = {"steps": 300}  # three rounds
         table(
             ["Job", "Was killed", "Same afterwards", "Same on the cluster"],
             (row(name, *job) for name, job in jobs.items()),

@@ -248,7 +248,7 @@ def test_slips_of_spelling_get_a_suggestion(squares, tmp_path):
 def test_personal_details_reach_no_output(run, squares, tmp_path):
     details = {"Name (last, first)": "Qx, Zy", "Pt initials": "QZ", "SSN": "987-65", "ward": "east"}
     rows = [row | details | {"path": squares.parent / row["path"]} for row in read_sheet(squares)]
-    noctule.predict(run, write_sheet(tmp_path / "new.csv", rows[:2]), tmp_path / "out")
+    noctule.predict(run, rows[:2], tmp_path / "out")
     for name in ("predictions.csv", "cases.jsonl"):
         text = (tmp_path / "out" / name).read_text("utf-8")
         assert [cell for cell in details.values() if cell in text] == ["east"]

@@ -185,7 +185,7 @@ def title_of(data: Any) -> str:
 
 
 def carried_columns(listed: Listing, taken: Iterable[str]) -> dict[str, str]:
-    """Return the sheets' other columns, by their names in predictions.csv. Personal ones are not."""
+    """Return the sheets' other columns that are not personal, by their names in predictions.csv."""
     patients = {name for sheet in listed.sheets for name in sheet.headings.get("patient", ())}
     headings = without_personal({heading: "" for case in listed.cases for heading in case.columns})
     # These are the names that any run's own columns may have, so that all runs agree.
