@@ -89,7 +89,7 @@ def heat_maps(bench):
         options = TrainOptions(sheet, bench.scratch / name)
         planned = PlannedRun.of(load_recipe(name, {"trim": False}), cohort, options, None)
         result = planned.runner.cross_validate(
-            cohort, planned.plan, Path(mkdtemp(dir=bench.scratch))
+            planned.cohort, planned.plan, Path(mkdtemp(dir=bench.scratch))
         )
         hits, chances = [], []
         for at, each in enumerate(result.out_of_fold):
