@@ -86,6 +86,11 @@ class Bench:
             writer.writerows(rows)
         return self.scratch / f"{name}.csv"
 
+    def pneumonia(self):
+        """The sheet of chest-xray without its COVID-19 images, which come from another source."""
+        rows = [row for row in self.rows("chest-xray") if row["label"] != "covid19"]
+        return self.sheet("pneumonia", rows)
+
     def two_folds(self, data, recipe, **options):
         """A planned run, and the evaluation of only the first two of its five folds."""
         options = TrainOptions(data=data, out=self.scratch, **options)

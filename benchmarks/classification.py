@@ -31,12 +31,11 @@ CONTENDERS = {
 
 
 def _sets(bench):
-    """Each set's sheet and options. chest-xray's COVID-19 images come from another source."""
-    rows = [row for row in bench.rows("chest-xray") if row["label"] != "covid19"]
+    """Each set's sheet and options."""
     classes = {"task": "classification"}
     return {
         "tumour-types": (bench.data / "tumour-types", {}),
-        "pneumonia": (bench.sheet("pneumonia", rows), {}),
+        "pneumonia": (bench.pneumonia(), {}),
         "ms-slices": (bench.data / "ms-slices", {}),
         "knee-grade": (bench.data / "knee-grade", classes | {"label_column": "grade"}),
         "breast-ultrasound": (bench.data / "breast-ultrasound", classes),

@@ -36,20 +36,32 @@ def lesions(bench):
 
 
 def microbleed_paper(bench):
-    """The paper's recipe on microbleeds, 5 folds of patients."""
+    """The paper's recipe on microbleeds, 5 folds of patients: whole scans, and VGG's layers."""
+    variants = {
+        **{f"seed-{seed}": {"seed": seed} for seed in range(3)},
+        "one-elm": {"set": {"finder_nodes": 0}},
+        **{layer: {"set": {"layer": layer}} for layer in ("fc6", "fc7")},
+    }
+    data = bench.data / "microbleeds"
+    runs = {
+        name: bench.run("train", f"vgg-elm-{name}", data, recipe="vgg-elm-gba", **options)
+        for name, options in variants.items()
+    }
+    _table(runs)
+    print("\nA random 70/30 split:", runs["seed-0"]["fits"][0]["tables"][0]["rows"][0][1])
+
+
+def microbleed_searches(bench):
+    """The paper's chaotic maps and their controls. They only affect the balanced patches."""
     variants = [
         "vgg-elm-gba",
         "vgg-elm-lba",
         "vgg-elm-cba",
         *(f"vgg-elm-gba:optimizer={name}" for name in ("bat", "none", "random")),
     ]
-    metrics = bench.compare("vgg-elm", bench.data / "microbleeds", variants)
+    settings = {"candidates": 20, "finder_nodes": 0}
+    metrics = bench.compare("vgg-searches", bench.data / "microbleeds", variants, set=settings)
     _table({run["name"]: run for run in metrics["recipes"]})
-    first = bench.run("train", "vgg-elm/1-vgg-elm-gba")
-    print(
-        "\nAccuracy on a random 70/30 split of all patches:",
-        first["fits"][0]["tables"][0]["rows"][0][1],
-    )
 
 
 def large_scan(bench):
@@ -80,8 +92,8 @@ def lesion_speed(bench):
 
     table(
         ["Recipe", "Seconds", "Whole command, s", "Peak GB"],
-        map(row, ("microbleeds", "vgg-elm/1-vgg-elm-gba")),
+        map(row, ("microbleeds", "vgg-elm-seed-0")),
     )
 
 
-BENCHMARKS = [lesions, microbleed_paper, lesion_speed]
+BENCHMARKS = [lesions, microbleed_paper, microbleed_searches, lesion_speed]

@@ -1,7 +1,10 @@
 """The estimators, optimisers and descriptors beside their peers."""
 
+from functools import cache
+
+import numpy as np
 import torch
-from scipy.stats import spearmanr
+from scipy.stats import mannwhitneyu, spearmanr
 
 import noctule
 from benchmarks import problems
@@ -9,8 +12,10 @@ from benchmarks.bench import table
 from benchmarks.problems import BOUND, BUDGET, DIMENSIONS, least_seconds
 from noctule.elm.hidden_layer import LayerFitness, random_layer
 from noctule.elm.preprocessing import Targets
-from noctule.features.descriptors import pseudo_zernike, spatial_fuzzy_c_means
+from noctule.features.bright_regions import spatial_fuzzy_c_means
+from noctule.features.descriptors import pseudo_zernike
 from noctule.foundation.hardware import choose_hardware
+from noctule.recipes.catalogue import load_recipe
 from noctule.search import OPTIMIZERS
 
 PEERS = {
@@ -113,6 +118,41 @@ def optimisers(bench):
     table(["Optimiser", *problems.FUNCTIONS, "µs an evaluation"], rows())
 
 
+def variants(bench):
+    """The papers' optimisers beside their plain forms: median best cost of 30 seeds. A sign marks
+    a variant that is better (+) or worse (-) by a Mann-Whitney test with Bonferroni's correction.
+    """
+    maps = ("gaussian-bat", "logistic-bat", "cubic-bat")
+    pairs = [(name, "bat", form) for form in ("paper", "adaptive") for name in maps]
+    pairs.append(("momentum-bbo", "bbo", ""))
+    level = 0.05 / (len(pairs) * len(problems.FUNCTIONS))
+
+    @cache
+    def costs(name, form, function):
+        def cost(x):
+            return function(x - problems.SHIFT)
+
+        options = load_recipe("vgg-elm-gba").search.options if form == "paper" else {}
+        given = (cost, [(-BOUND, BOUND)] * DIMENSIONS, name, BUDGET)
+        return [noctule.minimize(*given, seed, options=options).fun for seed in range(30)]
+
+    def row(name, plain, form):
+        cells = []
+        for function in problems.FUNCTIONS.values():
+            ours, theirs = costs(name, form, function), costs(plain, form, function)
+            sign = " +" if np.median(ours) < np.median(theirs) else " -"
+            cells.append(
+                f"{np.median(ours):.3g}{sign * int(mannwhitneyu(ours, theirs)[1] < level)}"
+            )
+        return [name, form, *cells]
+
+    plain = [(name, name, form) for _, name, form in pairs] + [("random", "random", "")]
+    table(
+        ["Optimiser", "Form", *problems.FUNCTIONS],
+        (row(*each) for each in dict.fromkeys(plain + pairs)),
+    )
+
+
 def estimators(bench):
     """Five-fold accuracy with default settings; then fits of 100,000 x 100 as whole processes."""
     names = (
@@ -155,4 +195,4 @@ def descriptors(bench):
     )
 
 
-BENCHMARKS = [fitness, optimisers, estimators, descriptors]
+BENCHMARKS = [fitness, optimisers, variants, estimators, descriptors]

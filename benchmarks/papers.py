@@ -1,68 +1,41 @@
-"""The three classification papers, their ablations and their controls."""
+"""The two papers that train networks, with their ablations and controls."""
 
-SEARCHES = ("ga", "pso", "aco")
+BACKBONES = ("resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "vgg16.tv_in1k")
+COVID = ["bcnnc:optimizer=none", "bcnnc", "mfbcnnc", "bcnnc:optimizer=random"]
 
 
 def rbebt(bench):
-    """RBEBT beside fine-tuning for the same 4 epochs, at 96 pixels."""
-    recipes = [
-        "rbebt",
-        "rbebt:classifier=network",
-        "rbebt:optimizer=none",
-        "rbebt:optimizer=random",
-        "finetune",
-    ]
-    for data in ("tumour-folders", "tumour-types"):
-        bench.compare(f"rbebt-{data}", bench.data / data, recipes, set={"size": 96, "epochs": 4})
+    """RBEBT and its controls: tumour-folders at its own 224 pixels, and tumour-types at 96."""
+    changes = ("classifier=network", "optimizer=none", "optimizer=random")
+    recipes = ["rbebt", *(f"rbebt:{change}" for change in changes)]
+    for data, size in (("tumour-folders", 224), ("tumour-types", 96)):
+        bench.compare(f"rbebt-{data}", bench.data / data, recipes, set={"size": size})
 
 
-def ms_paper(bench):
-    """The MS recipe on ms-slices: the whole command's time, and then each ablation."""
-    data = bench.data / "ms-slices"
-    seconds, _ = bench.command(
-        "train", data, "--recipe", "ms-sfla-kelm", "--out", bench.scratch / "ms", "--overwrite"
-    )
-    print(f"\nThe whole command takes {seconds:.0f} s.")
-    changes = [
-        "selection.optimizer=none,tuning.optimizer=none",
-        "selection.optimizer=random,tuning.optimizer=random",
-        *(
-            f"{step}.optimizer={name}"
-            for step in ("selection", "tuning")
-            for name in ("none", *SEARCHES)
-        ),
-        *(f"size={size}" for size in (32, 64, 128)),
-        *(f"feature_share={share}" for share in (0.25, 0.75)),
-        *(f'descriptors=["{name}"]' for name in ("glcm", "lbp", "hog")),
-        *(f"kernel={name}" for name in ("linear", "polynomial", "rbf")),
-    ]
-    bench.compare(
-        "ms-paper", data, ["ms-sfla-kelm", *(f"ms-sfla-kelm:{change}" for change in changes)]
-    )
-
-
-def _covid(bench, network, **options):
-    recipes = ["bcnnc:optimizer=none", "bcnnc", "mfbcnnc", "bcnnc:optimizer=random"]
-    bench.compare(f"covid-{network}", bench.data / "chest-xray", recipes, **options)
+def rbebt_backbones(bench):
+    """RBEBT's other backbones on tumour-folders, at 96 pixels."""
+    recipes = ["rbebt", *(f"rbebt:backbone={name}" for name in BACKBONES)]
+    bench.compare("rbebt-backbones", bench.data / "tumour-folders", recipes, set={"size": 96})
 
 
 def covid_lenet(bench):
-    """LeNet-5 on chest-xray: stock, BBO, momentum BBO and random search."""
-    _covid(bench, "lenet5")
+    """LeNet-5 on normal against pneumonia: stock, BBO, momentum BBO and random search."""
+    bench.compare("covid-lenet5", bench.pneumonia(), COVID)
 
 
-def covid_large(bench):
-    """ResNet-18 and VGG-16 on chest-xray, cut to fit 2 cores: 32 pixels, 2 folds, 8 candidates."""
-    small = {
-        "size": 32,
-        "epochs": 3,
-        "trial_epochs": 1,
-        "evaluations": 8,
-        "population": 4,
-        "learning_rate": 0.0003,
-    }
-    for network in ("resnet18", "vgg16"):
-        _covid(bench, network, folds=2, set={"network": network, **small})
+def _covid_large(bench, network, **settings):
+    settings |= {"network": network, "epochs": 4, "trial_epochs": 2, "learning_rate": 0.0003}
+    bench.compare(f"covid-{network}", bench.pneumonia(), COVID, folds=2, set=settings)
 
 
-BENCHMARKS = [rbebt, ms_paper, covid_lenet, covid_large]
+def covid_resnet(bench):
+    """The same for ResNet-18, cut to fit 2 cores: 128 pixels, 2 folds, 16 candidates."""
+    _covid_large(bench, "resnet18", size=128, evaluations=16, population=4)
+
+
+def covid_vgg(bench):
+    """The same for VGG-16: 64 pixels, 2 folds, 8 candidates."""
+    _covid_large(bench, "vgg16", size=64, evaluations=8, population=4)
+
+
+BENCHMARKS = [rbebt, rbebt_backbones, covid_lenet, covid_resnet, covid_vgg]

@@ -4,12 +4,12 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import mkdtemp
 
-import nibabel
 import numpy as np
 from PIL import Image
 
 import noctule
 from benchmarks.bench import score, table
+from benchmarks.ms_paper import marked_slices
 from noctule.api.train import PlannedRun
 from noctule.cohort.cohort import load_cohort
 from noctule.options import Layout, TrainOptions
@@ -66,21 +66,7 @@ def sites(bench):
 
 def heat_maps(bench):
     """How often a held-out map's peak lies on an MS lesion, in slices rightly called "lesion"."""
-    rows, masks = [], []
-    for row in bench.rows("ms-flair"):
-        image, mask = (nibabel.load(row[key]).get_fdata() for key in ("path", "mask"))
-        for index in np.linspace(0.25 * image.shape[2], 0.85 * image.shape[2], 12).astype(int):
-            path, marked = bench.scratch / f"slice-{len(rows)}.tif", np.rot90(mask[:, :, index] > 0)
-            if marked.sum() >= 30 or not marked.any():
-                Image.fromarray(np.rot90(image[:, :, index]).astype(np.float32)).save(path)
-                rows.append(
-                    {
-                        "path": path,
-                        "label": "lesion" if marked.any() else "clear",
-                        "patient": row["patient"],
-                    }
-                )
-                masks.append(marked)
+    rows, masks = marked_slices(bench)
     sheet = bench.sheet("slices", rows)
     cohort = load_cohort(sheet, Layout())
 

@@ -40,6 +40,8 @@ BRIEF_FINDERS = {
         "candidates": 24,
         "patches": 16,
         "hidden_nodes": 40,
+        "finder_nodes": 60,
+        "implants": 6,
         "evaluations": 20,
     },
 }

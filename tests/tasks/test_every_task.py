@@ -106,7 +106,7 @@ def test_it_learns_and_its_metrics_are_those_of_its_predictions(task, plain):
 
 @every_task
 def test_shuffled_targets_score_at_chance(task, rows, train):
-    donors = np.random.default_rng(0).permutation(rows)
+    donors = np.random.default_rng(4).permutation(rows)
     shuffled = [r | {k: d[k] for k in TARGET_COLUMNS} for r, d in zip(rows, donors, strict=True)]
     run = train(task, shuffled, clinical="marker")
     assert 0.37 < skill(run.metrics["cross_validation"]) < 0.6

@@ -102,7 +102,7 @@ def tune_kernel(
     features: Tensor, targets: Targets, kernel: Kernel, searcher: Searcher
 ) -> tuple[Kernel, float, SearchResult]:
     """Search for the kernel parameters and ridge with the lowest leave-one-group-out error."""
-    error = _GroupError.on_sample(features, targets, searcher.seed)
+    error = GroupError.on_sample(features, targets, searcher.seed)
     names = [] if kernel.name == "linear" else ["gamma"]
     if "wavelet" in kernel.name:
         names.append("frequency")
@@ -131,7 +131,7 @@ def select_features(
 
     If `share` is given, exactly that share is kept. The search starts from all features.
     """
-    error = _GroupError.on_sample(features, targets, searcher.seed)
+    error = GroupError.on_sample(features, targets, searcher.seed)
     n_features = features.shape[1]
 
     def decode(votes: Array) -> Tensor:
@@ -151,14 +151,14 @@ def select_features(
 
 
 @dataclass(frozen=True, eq=False)
-class _GroupError:
+class GroupError:
     """The leave-one-group-out error of a kernel ELM, which is the cost in both searches."""
 
     features: Tensor
     targets: Targets
 
     @classmethod
-    def on_sample(cls, features: Tensor, targets: Targets, seed: int) -> "_GroupError":
+    def on_sample(cls, features: Tensor, targets: Targets, seed: int) -> "GroupError":
         rows = search_rows(targets, seed)
         return cls(features[rows], targets.take(rows))
 

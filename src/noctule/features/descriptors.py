@@ -1,12 +1,9 @@
-"""The MS paper's image processing, on square grey images, with its equation numbers.
+"""The MS paper's descriptors of square grey images, with its equation numbers.
 
-Multi-scale Retinex and conditional spatial fuzzy c-means (Adhikari et al. 2015, with m = 2) find a
-region. Pseudo-Zernike moments and SFTA (Costa et al. 2012) describe it. The paper compares those
-with GLCM, LBP and HOG. The moments take values in [0, 1], and the other descriptors take uint8.
+It uses pseudo-Zernike moments and SFTA (Costa et al. 2012), and compares them with GLCM, LBP and
+HOG. The moments take any values, and the other descriptors take uint8.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -15,64 +12,6 @@ from skimage import feature
 
 from noctule.foundation.types import Array
 from noctule.scans.masks.lesions import borders
-from noctule.scans.views import gaussian_matrix
-
-FLOOR = 0.05  # added to values in [0, 1], to avoid log 0 and not to magnify background noise
-LEVELS = 256
-TOLERANCE = 1e-3  # clustering stops when no centre moves by this many grey levels
-MAX_ITERATIONS = 1000
-
-
-def multiscale_retinex(image: Array, radii: Sequence[float]) -> Array:
-    """Return log(image) - log(surround) (Eqs. 1 to 3), averaged over `radii` in pixels."""
-    lifted = image.astype(np.float32) + FLOOR
-    blurs = (gaussian_matrix(len(image), radius / 2**0.5) for radius in radii)
-    surround = sum(np.log(blur @ lifted @ blur.T) for blur in blurs) / len(radii)
-    return np.asarray(np.log(lifted) - surround)
-
-
-@dataclass(frozen=True, eq=False)
-class Clusters:
-    """Fuzzy clusters, ordered from dark to bright. `memberships` is (clusters, rows, columns)."""
-
-    memberships: Array
-    centres: Array
-
-    @property
-    def labels(self) -> Array:
-        """The most likely cluster of each pixel."""
-        return np.asarray(self.memberships.argmax(axis=0))
-
-
-def spatial_fuzzy_c_means(image: Array, clusters: int, p: float = 2, q: float = 2) -> Clusters:
-    """Cluster a uint8 image. With p = 1 and q = 0 this is plain fuzzy c-means."""
-    # The plain centres never depend on the spatial term, so they are iterated on the histogram.
-    counts = np.bincount(image.ravel(), minlength=LEVELS)
-    levels = np.arange(LEVELS)
-    centres = np.linspace(image.min(), image.max(), 2 * clusters + 1)[1::2]
-    for _ in range(MAX_ITERATIONS):
-        weights = _plain_memberships(levels, centres) ** 2 * counts
-        previous, centres = centres, weights @ levels / weights.sum(axis=1)
-        if abs(centres - previous).max() < TOLERANCE:
-            break
-    table = _plain_memberships(levels, centres).astype(np.float32)
-    padded = table.take(np.pad(image, 1, mode="edge"), axis=1)
-    across = padded[:, :, :-2] + padded[:, :, 1:-1]
-    across += padded[:, :, 2:]
-    joint = across[:, :-2] + across[:, 1:-1]
-    joint += across[:, 2:]
-    # z = mu^p (f mu)^q, where f is the window's mean; its factor of 9 cancels below.
-    joint **= q
-    joint *= (table ** (p + q)).take(image, axis=1)
-    joint /= joint.sum(axis=0)
-    weights = np.square(joint, out=across[:, :-2]).reshape(clusters, -1)
-    centres = weights @ image.ravel().astype(np.float32) / (weights.sum(axis=1) + 1e-30)
-    return Clusters(joint, centres)
-
-
-def _plain_memberships(levels: Array, centres: Array) -> Array:
-    closeness = 1 / ((levels - centres[:, None]) ** 2 + 1e-3)
-    return np.asarray(closeness / closeness.sum(axis=0))
 
 
 def pseudo_zernike(image: Array, highest: int) -> Array:
@@ -91,6 +30,12 @@ def pseudo_zernike(image: Array, highest: int) -> Array:
     magnitudes[~odd] = np.hypot(even_cos, even_sin)
     magnitudes[odd] = np.hypot(odd_cos, odd_sin)
     return magnitudes
+
+
+def relative_moments(image: Array, highest: int) -> Array:
+    """Return the logarithm of the first moment, which is a mean, and the others divided by it."""
+    first, *others = pseudo_zernike(image, highest)
+    return np.asarray(np.r_[np.log(first + 0.01), np.divide(others, first + 0.001)])
 
 
 def orders(highest: int) -> list[tuple[int, int]]:
@@ -133,6 +78,13 @@ def sfta(image: Array, thresholds: int = 8) -> Array:
     greys = (masks * image).sum(axis=(1, 2), dtype=np.uint32) / np.maximum(areas, 1) / 255
     dimensions = box_dimension(borders(masks))  # Eq. 9
     return np.stack([areas / image.size, greys, dimensions], axis=1).ravel()
+
+
+def log_sfta(image: Array, thresholds: int) -> Array:
+    """Return `sfta` with the logarithms of its areas, since those vary a hundredfold."""
+    values = sfta(image, thresholds)
+    values[::3] = np.log(values[::3] + 1e-4)
+    return values
 
 
 def otsu_thresholds(histogram: Array, count: int) -> list[int]:

@@ -122,9 +122,12 @@ class Training:
             Checkpoint(state).save(file)
         return state
 
-    def searcher(self, recipe: Recipe, setting: str = "search") -> Searcher:
-        """Return the search that this setting of the recipe describes. It can be resumed."""
-        journal = self.checkpoint_file((recipe, setting))
+    def searcher(self, recipe: Recipe, setting: str = "search", *part: object) -> Searcher:
+        """Return the search that this setting of the recipe describes. It can be resumed.
+
+        If a fit runs that search several times, `part` must tell them apart.
+        """
+        journal = self.checkpoint_file((recipe, setting, *part))
         return Searcher(getattr(recipe, setting), self.seed, journal)
 
     def _split(self, splitter: Callable[..., Array], size: float) -> Tensor:

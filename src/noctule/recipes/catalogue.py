@@ -43,8 +43,11 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
             raise InputError(f"The recipe {name} is empty. Start from `noctule recipes default`.")
         name = str(from_file.pop("recipe", "default"))
     values = tomllib.loads(recipe_text(name))
+    own_options = {**values.get("search", {}).get("options", {})}
     for key, value in (pair for each in (from_file, *changes) for pair in _pairs(each)):
         _assign(values, key, value)
+    if own_options:
+        _drop_foreign_options(values["search"], own_options)
     return build_recipe(values)
 
 
@@ -66,6 +69,16 @@ def parse_value(text: str) -> Any:
     with suppress(ValueError):
         return json.loads(text)
     return text
+
+
+def _drop_foreign_options(search: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """A recipe's own options are for its own optimiser, and the user may have chosen another."""
+    from noctule.search.loop import OPTIMIZERS, option_names
+
+    if str(search["optimizer"]) in OPTIMIZERS:
+        for name in own.keys() - option_names(search["optimizer"]):
+            if search["options"][name] == own[name]:
+                del search["options"][name]
 
 
 def _with_includes(file: Path) -> str:

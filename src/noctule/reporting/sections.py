@@ -157,7 +157,7 @@ def _validation(metrics: Metrics) -> str:
     text = (
         f"Performance was estimated by {design}{repeats}, grouped by {unit}, with copies of an "
         "image kept together. Every step that learns from more than one scan used the training "
-        "part of each fold only. The final model was then trained on all training scans."
+        "part of each fold only. The same steps, on all training scans, then gave the final model."
     )
     if extra := audit["splits"].get("extra"):
         text += (

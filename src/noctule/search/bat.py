@@ -27,6 +27,7 @@ class Bat(Optimizer):
     loudness: float = 1.0
     pulse_rate: float = 0.3
     reach: float = 0.2
+    adaptation: float = 1.0  # how quickly the reach adapts; 0 is the printed form
 
     def prepare(self) -> None:
         self.velocities = np.zeros_like(self.positions)
@@ -69,7 +70,7 @@ class Bat(Optimizer):
         # decays too slowly for the search to converge.
         if walks := np.count_nonzero(self.walking):
             success = np.count_nonzero(costs[self.walking] < self.best_cost) / walks
-            growth = math.exp(success - TARGET_SUCCESS)
+            growth = math.exp(self.adaptation * (success - TARGET_SUCCESS))
             self.reach = min(self.reach * growth, 1 / self.loudnesses.max())
 
 

@@ -47,10 +47,11 @@ class Biogeography(Optimizer):
 
     A value a that receives b becomes a + momentum (b - a), so a momentum of 1 is plain migration.
     This rule is a reconstruction, because the equations of Sun et al. 2021 were not available.
+    `mutation` is the highest rate for a value. By default it is 0.03, or more with few dimensions.
     """
 
     momentum: float = 1.0
-    mutation: float = 0.03
+    mutation: float | None = None
     elites: int = 2
 
     def prepare(self) -> None:
@@ -60,7 +61,8 @@ class Biogeography(Optimizer):
         self.roulette = np.cumsum(species) / species.sum()  # emigration rates are k / n
         # The steady-state probability of k species is binomial; unlikely counts mutate most.
         chances = np.array([math.comb(count, k) / math.comb(count, count // 2) for k in species])
-        self.mutation_rates = max(self.mutation, 0.5 / self.dimensions) * (1 - chances)
+        highest = max(0.03, 0.5 / self.dimensions) if self.mutation is None else self.mutation
+        self.mutation_rates = highest * (1 - chances)
 
     def propose(self) -> Array:
         if self.generation == 1:

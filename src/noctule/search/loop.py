@@ -183,11 +183,16 @@ class Space:
         return np.asarray((values - self.origin) / np.where(self.width, self.width, 1))
 
 
-def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
-    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
+def option_names(name: str) -> list[str]:
+    """Return the options that an optimiser takes."""
     if name not in OPTIMIZERS:
         raise unknown("optimizer", name, OPTIMIZERS)
-    allowed = list(signature(OPTIMIZERS[name]).parameters)[2:]
+    return list(signature(OPTIMIZERS[name]).parameters)[2:]
+
+
+def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
+    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
+    allowed = option_names(name)
     for option in options.keys() - allowed:
         raise unknown(f"{name} option", option, allowed)
     return OPTIMIZERS[name](dimensions, np.random.default_rng(seed), **options)

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import pad
 
 from noctule.elm.hard_negatives import HardNegativeELM, HardNegativeSettings, margins, subsample
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
-from noctule.features.lesions.implants import implant_spots
 from noctule.features.lesions.spots import describe_spots, find_spots
 from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.workers import child_seed
@@ -30,11 +28,9 @@ from noctule.recipes.finders.candidates import (
     spot_threshold,
 )
 from noctule.recipes.finders.detections import Detections, detect_spots, separate_spots
+from noctule.recipes.finders.spot_examples import UNSURE_MM, implanted_spots, label_spots
 from noctule.validation.matching import Reference
 
-ON_LESION_MM = 1.2  # a candidate this close is on the lesion, allowing for about one voxel
-UNSURE_MM = 5.0  # a candidate this close to a lesion is not a clear negative, so it is ignored
-IMPLANTS_AT_ONCE = 250  # more would crowd a brain, so they go into further copies of it
 NETWORK_WEIGHT = 0.25  # of the networks' logit, which is added to the ELM's margin
 LIKELY = 0.5  # without masks, this share of the proposals are not taken for negatives
 STIFF_RIDGE = 1.0  # for each row
@@ -73,23 +69,19 @@ class Microbleeds(CandidateRecipe):
     def examples(
         self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
     ) -> Features:
-        points = candidates["points"].numpy()
-        on, near = reference.match(points, ON_LESION_MM), reference.match(points)
-        positive = torch.zeros(len(points), dtype=torch.bool)
-        for lesion in np.unique(near[near > 0]):  # each lesion gives its strongest candidate
-            positive[np.argmax(on == lesion if lesion in on else near == lesion)] = True
-        weights = torch.where(
-            positive, self.lesion_weight, torch.from_numpy(reference.match(points, UNSURE_MM) == 0)
+        points, parts = (
+            candidates["points"].numpy(),
+            [(candidates["features"], candidates["rings"])],
         )
-        parts = [(candidates["features"], candidates["rings"]), *self._implanted(image)]
+        for implanted, found in implanted_spots(image, self.implants, self.candidates, self.sign):
+            parts.append(describe_spots(implanted, found, self.sign))
         rows, rings = map(torch.cat, zip(*parts, strict=True))
-        added = (0, len(rows) - len(points))
+        added = len(rows) - len(points)
         return {
             "rows": rows,
             "rings": rings,
-            "positive": pad(positive, added, value=True),
             "synthetic": torch.arange(len(rows)) >= len(points),
-            "weights": pad(weights.float(), added, value=self.implant_weight),
+            **label_spots(reference, points, added, self.lesion_weight, self.implant_weight),
         }
 
     def fit(self, training: Training) -> Checkpoint:
@@ -113,18 +105,6 @@ class Microbleeds(CandidateRecipe):
         return detect_spots(
             image, features["points"].numpy(), scores.numpy(), float(state["threshold"]), self.sign
         )
-
-    def _implanted(self, image: NormalisedImage) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the descriptions of synthetic lesions."""
-        random = np.random.default_rng(0)
-        for done in range(0, self.implants, IMPLANTS_AT_ONCE):
-            count = min(IMPLANTS_AT_ONCE, self.implants - done) // image.count_divisor
-            implanted, places = implant_spots(image, count, self.sign, random)
-            # Only implants that the candidate stage finds resemble the lesions that will be scored.
-            found = find_spots(implanted, self.candidates, self.sign)
-            synthetic = Reference(places, np.ones(len(places), int), image.spacing)
-            found = found[torch.from_numpy(synthetic.match(found.numpy(), ON_LESION_MM) > 0)]
-            yield describe_spots(implanted, found, self.sign)
 
     def _without_likely_lesions(self, training: Training) -> Training:
         """Without masks, real lesions are among the negatives. Leave out the likeliest ones.

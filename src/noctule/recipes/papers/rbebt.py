@@ -31,7 +31,8 @@ class Rbebt(TransferRecipe):
             return text
         return (
             f"{text} An extreme learning machine of {self.elm.hidden_nodes} nodes replaced the "
-            f"layers after the head's first. Its hidden weights were {self.search.summary()}."
+            f"layers after the head's first. Its hidden weights were {self.search.summary()}, and "
+            "its output weights were fitted to all training patients."
         )
 
     def fit(self, training: CaseTraining) -> FittedClassifier:
@@ -50,8 +51,9 @@ class Rbebt(TransferRecipe):
             features, targets, self.elm, training.searcher(self), held_out, hardware
         )
         # Only the validation patients' features resemble a new patient's, so they calibrate.
-        elm = fit_elm(features[~held_out], targets.take(~held_out), self.elm, layer)[0]
-        out_of_fold = elm_scores(elm, features[held_out], self.elm.activation)
+        inner = fit_elm(features[~held_out], targets.take(~held_out), self.elm, layer)[0]
+        out_of_fold = elm_scores(inner, features[held_out], self.elm.activation)
+        elm = fit_elm(features, targets, self.elm, layer)[0]
         state = nest(network=network.state_dict(), elm=elm)
         return FittedClassifier(
             state,

@@ -8,12 +8,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, linear
 
+from noctule.elm.hard_negatives import HardNegativeSettings, margins
 from noctule.elm.hidden_layer import ELMSettings, elm_scores, fit_elm, search_layer
-from noctule.elm.preprocessing import Targets
+from noctule.elm.preprocessing import Targets, balanced_weights
 from noctule.features.extraction import Features
 from noctule.features.lesions.image import NormalisedImage
 from noctule.features.lesions.spots import find_spots
-from noctule.foundation.checkpoint import Checkpoint, State
+from noctule.foundation.checkpoint import Checkpoint, State, nest, unnest
 from noctule.foundation.types import Array
 from noctule.foundation.workers import stop_if_abandoned
 from noctule.networks.backbone import FrozenBackbone
@@ -21,11 +22,13 @@ from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Training
 from noctule.recipes.finders.candidates import (
     CandidateRecipe,
+    fit_hard_negatives,
     inner_splits,
     joined_examples,
     spot_threshold,
 )
 from noctule.recipes.finders.detections import Detections, detect_spots
+from noctule.recipes.finders.spot_examples import implanted_spots, label_spots
 from noctule.search.searcher import SearchSettings, search_note
 from noctule.validation.matching import Reference
 
@@ -35,6 +38,8 @@ VALIDATION_SHARE = 0.25  # of the patients, on whom the search scores its candid
 PAPER_TRAINING_SHARE = 0.7
 AIR = 0.1  # darker voxels lie outside the head
 BRIGHTEST = 2.0  # this multiple of the tissue's brightness is shown as white
+LESION_WEIGHT, IMPLANT_WEIGHT = 10.0, 0.2  # in the finder, where any other window has the weight 1
+RIDGE_PER_NODE, ROUNDS = 0.2, 12
 
 
 class VggElm(CandidateRecipe):
@@ -44,6 +49,8 @@ class VggElm(CandidateRecipe):
     input_size: int = Field(ge=32, le=224)
     patches: int = Field(ge=1)
     candidates: int = Field(ge=20)
+    finder_nodes: int = Field(0, ge=0)  # older models have no second ELM
+    implants: int = Field(0, ge=0)
     elm: ELMSettings
     search: SearchSettings
 
@@ -51,11 +58,18 @@ class VggElm(CandidateRecipe):
     citations: ClassVar = ("Lu, Xia and Wang 2020, doi:10.1007/s12652-020-01789-3",)
 
     def summary(self) -> str:
+        scorer = "it"
+        if self.finder_nodes:
+            implants = " and on synthetic lesions" if self.implants else ""
+            scorer = (
+                f"a second one of {self.finder_nodes} random nodes, trained on the candidates"
+                f"{implants},"
+            )
         return (
             f"Balanced {self.window} x {self.window} windows, labelled by their centre, were "
             f"described by layer {self.layer} of VGG-16 and classified by an extreme learning "
             f"machine of {self.elm.hidden_nodes} nodes, whose hidden weights were "
-            f"{self.search.summary()}. In whole scans it scored up to {self.candidates:,} "
+            f"{self.search.summary()}. In whole scans {scorer} scored up to {self.candidates:,} "
             "candidate spots, with the threshold that maximised F1 in inner folds of patients."
         )
 
@@ -71,12 +85,24 @@ class VggElm(CandidateRecipe):
     def examples(
         self, image: NormalisedImage, reference: Reference, candidates: Features, runtime: Runtime
     ) -> Features:
-        points, positive = balanced_centres(image, reference, self.patches)
-        return {"rows": self._features(image, points, runtime), "positive": positive}
+        centres, on_lesion = window_centres(image, reference, self.patches)
+        windows = self._features(image, centres, runtime)
+        examples = {"windows": windows, "on_lesion": on_lesion}
+        if not self.finder_nodes:
+            return examples
+        # The finder also sees plain tissue, since `--region` asks it about every voxel.
+        points = torch.cat([candidates["points"], centres[~on_lesion]]).numpy()
+        parts = [candidates["features"], windows[~on_lesion]]
+        for implanted, found in implanted_spots(image, self.implants, self.candidates, self.sign):
+            parts.append(self._features(implanted, found, runtime))
+        rows = torch.cat(parts)
+        added = len(rows) - len(points)
+        labels = label_spots(reference, points, added, LESION_WEIGHT, IMPLANT_WEIGHT)
+        return {**examples, "rows": rows, **labels}
 
     def fit(self, training: Training) -> Checkpoint:
         hardware = training.runtime.hardware
-        owners, rows, positive = joined_examples(training, "rows", "positive")
+        owners, rows, positive = joined_examples(training, "windows", "on_lesion")
         rows = rows.to(hardware.device, torch.float32)
         targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
         validation = training.validation_split(VALIDATION_SHARE)[owners]
@@ -90,44 +116,47 @@ class VggElm(CandidateRecipe):
         )
 
         def fit_on(kept: Tensor) -> State:
-            return fit_elm(rows[kept], targets.take(kept), self.elm, layer)[0]
+            return fit_elm(rows[kept], targets.subset(kept), self.elm, layer)[0]
 
-        out_of_fold: dict[int, Tensor] = {}
-        for held, scored in inner_splits(training):
+        state, out_of_fold = dict(fit_on(owners >= 0)), dict[int, Tensor]()
+        if nodes := self.finder_nodes:
+            settings = HardNegativeSettings(
+                hidden_nodes=nodes, ridge=RIDGE_PER_NODE * nodes, rounds=ROUNDS
+            )
+            finder, out_of_fold = fit_hard_negatives(training, settings)
+            state |= nest(finder=finder)
+        for held, scored in () if self.finder_nodes else inner_splits(training):
             if not held[owners].all():
                 fitted = fit_on(~held[owners])
                 for row in scored:
-                    out_of_fold[row] = self._scores(
-                        fitted, training.samples[row].features["features"]
-                    )
+                    out_of_fold[row] = self._scores(fitted, training.features[row]["features"])
         # The paper's own split, which puts windows of one lesion on both sides.
         random = torch.Generator().manual_seed(training.seed)
         mixed = torch.rand(len(rows), generator=random).argsort() < PAPER_TRAINING_SHARE * len(rows)
-        called = self._scores(fit_on(mixed), rows[~mixed]) > 0
-        accuracy = (called == positive[~mixed]).float().mean()
+        is_right = (self._scores(fit_on(mixed), rows[~mixed]) > 0) == positive[~mixed]
+        accuracy = (is_right * balanced_weights(positive[~mixed].long())).mean()
         table = {
             "title": "A random 70/30 split of patches, which leaks",
-            "header": ["", "Accuracy"],
+            "header": ["", "Balanced accuracy"],
             "rows": [["The 30%", f"{accuracy:.1%}"]],
         }
         notes = {
             "searches": [search_note("Hidden weights", "Squared error", result)],
             "tables": [table],
         }
-        return Checkpoint(
-            {**fit_on(owners >= 0), "threshold": spot_threshold(training, out_of_fold)}, notes
-        )
+        return Checkpoint({**state, "threshold": spot_threshold(training, out_of_fold)}, notes)
 
     def detect(
         self, state: State, features: Features, image: NormalisedImage, runtime: Runtime
     ) -> Detections:
-        scores = self._scores(state, features["features"]).numpy()
+        finder, rows = unnest(state, "finder"), features["features"]
+        scores = margins(finder, rows) if finder else self._scores(state, rows)
         return detect_spots(
-            image, features["points"].numpy(), scores, float(state["threshold"]), self.sign
+            image, features["points"].numpy(), scores.numpy(), float(state["threshold"]), self.sign
         )
 
     def patch_counts(self, state: State, targets: Features) -> Array:
-        cells = 2 * targets["positive"].long() + (self._scores(state, targets["rows"]) > 0)
+        cells = 2 * targets["on_lesion"].long() + (self._scores(state, targets["windows"]) > 0)
         return np.bincount(cells.numpy(), minlength=4).reshape(2, 2)
 
     def _scores(self, state: State, features: Tensor) -> Tensor:
@@ -171,15 +200,15 @@ def cut_windows(
     )
 
 
-def balanced_centres(
+def window_centres(
     image: NormalisedImage, reference: Reference, most: int
 ) -> tuple[Tensor, Tensor]:
-    """Draw up to `most` lesion voxels and as many other brain voxels, and mark the former."""
+    """Draw up to `most` lesion voxels and `most` other brain voxels, and mark the former."""
     random = np.random.default_rng(0)
     positives = random.permutation(reference.voxels)[:most]
     brain = ((image.depth >= 0) & (image.values > AIR)).nonzero().numpy()
-    drawn = brain[random.integers(len(brain), size=4 * len(positives))] if len(brain) else brain
-    negatives = drawn[~reference.contains(drawn)][: len(positives)]
+    drawn = brain[random.integers(len(brain), size=4 * most)] if len(brain) else brain
+    negatives = drawn[~reference.contains(drawn)][:most]
     points = torch.from_numpy(np.concatenate([positives, negatives]))
     return points, torch.arange(len(points)) < len(positives)
 

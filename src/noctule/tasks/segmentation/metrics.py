@@ -154,7 +154,9 @@ class LesionResults:
             (passed, alarms), (missed, hit) = total([s.patches for s in scans]).transpose(1, 2, 0)
             metrics["patch_sensitivity"] = ratio(hit, hit + missed)
             metrics["patch_specificity"] = ratio(passed, passed + alarms)
-            metrics["patch_accuracy"] = ratio(hit + passed, hit + passed + alarms + missed)
+            metrics["patch_accuracy"] = (
+                metrics["patch_sensitivity"] + metrics["patch_specificity"]
+            ) / 2
         return metrics
 
     def summarise(self, repeats: int, seed: int) -> dict[str, Any]:
