@@ -23,8 +23,8 @@ TASKS = {
 
 
 def main(task="", *arguments):
-    if task not in TASKS or sys.version_info < (3, 11):
-        sys.exit(f"{__doc__} It needs Python 3.11 or later.")
+    if task not in TASKS or sys.version_info < (3, 14):
+        sys.exit(f"{__doc__} It needs Python 3.14.")
     if not PROGRAMS.exists():
         venv.create(PROGRAMS.parent, with_pip=True, symlinks=os.name != "nt")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile torch anew

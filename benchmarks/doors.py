@@ -70,7 +70,7 @@ def start_up(bench):
     rounds = [[bench.process(*job)[0] for job in jobs.values()] for _ in range(5)]
     model = noctule.load(demo / "run")
     loaded = ["One image through a loaded model", least_seconds(lambda: model.predict(image), 5)]
-    least = zip(jobs, map(min, *rounds), strict=True)
+    least = zip(jobs, map(min, *rounds, strict=True), strict=True)
     table(["Job", "Seconds"], [*least, loaded, ["noctule demo", whole]])
 
 

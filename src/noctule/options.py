@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, Field, dataclass, fields
 from functools import wraps
 from numbers import Integral
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 from noctule.foundation.errors import InputError
 from noctule.foundation.progress import Progress, silent
-from noctule.foundation.types import PathLike, Result
+from noctule.foundation.types import PathLike
 
 if TYPE_CHECKING:
     from noctule.runs.model import Model
@@ -334,11 +334,7 @@ class ExportOptions:
     overwrite: Overwrite = False
 
 
-Keywords = ParamSpec("Keywords")
-Options = TypeVar("Options")
-
-
-def command(
+def command[**Keywords, Options, Result](
     options: Callable[Keywords, Options],
 ) -> Callable[[Callable[[Options], Result]], Callable[Keywords, Result]]:
     """Turn a function of one options object into a function that takes each option by itself."""
@@ -371,7 +367,7 @@ def option_of(role: str) -> str:
     return role if role == "clinical" else f"{role}_column"
 
 
-def with_tuples(options: Options) -> Options:
+def with_tuples[Options](options: Options) -> Options:
     """Make a tuple of each option that takes several values. Settings may stay a mapping."""
     for option, about in documented(type(options)):
         value = getattr(options, option.name)
@@ -380,7 +376,7 @@ def with_tuples(options: Options) -> Options:
     return options
 
 
-def documented(options: Any) -> list[tuple["Field[Any]", Help]]:
+def documented(options: Any) -> list[tuple[Field[Any], Help]]:
     """Return the fields that the command line has, with the command's own ones first."""
     by_name = {each.name: each for each in fields(options) if get_origin(each.type) is Annotated}
     names = (name for part in options.__mro__ for name in inspect.get_annotations(part))

@@ -7,15 +7,13 @@ from skimage.filters import threshold_otsu
 from support import texture
 
 from noctule.features.descriptors import (
-    FLOOR,
     box_dimension,
-    multiscale_retinex,
     orders,
     otsu_thresholds,
     pseudo_zernike,
     radial_polynomial,
+    relative_moments,
     sfta,
-    spatial_fuzzy_c_means,
 )
 from noctule.scans.masks.lesions import borders
 
@@ -80,37 +78,7 @@ def test_sfta_has_48_finite_features(image):
     assert np.isfinite(sfta(image)).sum() == 48
 
 
-def test_without_its_spatial_term_csfcm_is_plain_fcm():
-    image = texture(0)
-    pixels, centres = image.ravel().astype(float), np.array([80.0, 110, 140])
-    for _ in range(500):
-        distances = (pixels - centres[:, None]) ** 2 + 1e-12
-        memberships = 1 / (distances[:, None] / distances).sum(1)
-        centres = memberships**2 @ pixels / (memberships**2).sum(1)
-    result = spatial_fuzzy_c_means(image, 3, p=1, q=0)
-    np.testing.assert_allclose(result.centres, centres, atol=0.05)
-    np.testing.assert_allclose(result.memberships.reshape(3, -1), memberships, atol=5e-3)
-
-
-def test_the_spatial_term_follows_its_equations_and_cleans_noise():
-    truth = np.indices((64, 64))[0] > 31
-    image = (90 + 60 * truth + np.random.default_rng(0).normal(0, 20, truth.shape)).astype(np.uint8)
-    plain, spatial = spatial_fuzzy_c_means(image, 2, 1, 0), spatial_fuzzy_c_means(image, 2)
-    local = ndimage.uniform_filter(plain.memberships, (1, 3, 3), mode="nearest")
-    z = plain.memberships**2 * (local * plain.memberships) ** 2
-    np.testing.assert_allclose(spatial.memberships, z / z.sum(0), atol=1e-4)
-    assert (spatial.labels != truth).mean() < 0.7 * (plain.labels != truth).mean()
-
-
-def test_retinex_is_the_log_ratio_to_gaussian_surrounds():
-    image = texture(0) / 255
-    expected = np.mean(
-        [
-            np.log((image + FLOOR) / ndimage.gaussian_filter(image + FLOOR, r / 2**0.5))
-            for r in (2, 5)
-        ],
-        axis=0,
-    )
-    np.testing.assert_allclose(
-        multiscale_retinex(image, (2, 5))[16:-16, 16:-16], expected[16:-16, 16:-16], atol=1e-3
-    )
+def test_relative_moments_tell_a_region_brightness_only_by_the_first():
+    dim, bright = (relative_moments(texture(0) * factor, 6) for factor in (0.5, 1.0))
+    assert bright[0] - dim[0] == pytest.approx(np.log(2), abs=0.05)
+    np.testing.assert_allclose(dim[1:], bright[1:], rtol=0.01)

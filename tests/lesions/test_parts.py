@@ -16,7 +16,7 @@ from noctule.networks.backbone import FrozenBackbone
 from noctule.networks.runtime import Runtime, Weights
 from noctule.recipes.catalogue import load_recipe
 from noctule.recipes.finders.detections import detect_regions, detect_spots
-from noctule.recipes.papers.vgg_elm import cut_windows
+from noctule.recipes.papers.vgg_elm import cut_windows, window_centres
 from noctule.tasks.segmentation.metrics import LesionResults, ScanScore
 from noctule.validation.matching import Reference
 
@@ -132,6 +132,15 @@ def test_regions_keep_their_best_voxel_and_rejected_ones_stay_listed():
         [True, False],
     )
     assert detections.labels.sum() == 2
+
+
+@pytest.mark.parametrize("side", [0, 3])
+def test_every_scan_gives_negative_windows(side):
+    image = image_of(texture(0, (60, 60, 12)))
+    mask = np.zeros(image.values.shape, bool)
+    mask[6, 30 : 30 + side, 30 : 30 + side] = True
+    points, on_lesion = window_centres(image, Reference.of(mask, image.spacing), 20)
+    assert on_lesion.tolist() == mask[*points.T].tolist() == [True] * side**2 + [False] * 20
 
 
 def test_fc8_of_a_window_is_the_output_of_vgg():

@@ -198,7 +198,7 @@ def test_a_stroke_marks_what_lies_within_its_radius(corners):
     points, spacing = np.insert(corners, 1, 4, axis=1), np.array([0.5, 5, 1])
     marked = np.zeros((20, 9, 20), bool)
     marked[*stroke(points, 1, 2.0, spacing, np.array(marked.shape)).T] = True
-    line = np.concatenate([points, *map(np.linspace, points, points[1:], [300] * 3)]) * spacing
+    line = np.concatenate([points, *np.linspace(points[:-1], points[1:], 300, axis=1)]) * spacing
     voxels = np.argwhere(np.ones(marked.shape)) * spacing
     distances = np.linalg.norm(voxels[:, None] - line, axis=2).min(1).reshape(marked.shape)
     assert marked[distances < 1.8].all()

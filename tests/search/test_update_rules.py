@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from noctule import minimize
+from noctule.recipes.catalogue import load_recipe
 from noctule.search import make_optimizer
 from noctule.search.bat import cubic_map, gauss_map, logistic_map
 
@@ -40,6 +41,25 @@ def test_bat():
     assert bat.loudnesses == pytest.approx([0.9, 1, 0.9, 1])
     assert bat.pulse_rates[0] == pytest.approx(0.3 * (1 - np.exp(-0.99)))
     assert bat.reach == pytest.approx(0.2 * np.exp(0.8))
+
+
+def test_bat_as_printed_flies_away_from_the_best_and_keeps_its_reach():
+    printed = {"lowest_frequency": -2, "highest_frequency": 0, "adaptation": 0}
+    bat = started("bat", [[0.75] * 4, [0.9, 0, 0, 0]], 0.75, 0.5, **printed)
+    assert bat.ask()[1:3, 0] == pytest.approx([0.4 + 0.5 * (0.4 - 0.5), 0.8 + 0.5 * (0.8 - 0.5)])
+    bat.tell(np.array([0.5, 9, 2, 9]))
+    assert bat.reach == 0.2
+
+
+def test_the_microbleed_paper_bats_nearly_always_fly_by_their_map():
+    options, walks = load_recipe("vgg-elm-gba").search.options, []
+    bats = make_optimizer("gaussian-bat", 50, population=20, **options)
+    bats.tell((bats.ask() ** 2).sum(1))
+    for _ in range(19):
+        candidates = bats.ask()
+        walks.append(bats.walking.mean())
+        bats.tell((candidates**2).sum(1))
+    assert np.mean(walks) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -103,6 +123,13 @@ def test_momentum_of_one_is_plain_migration():
         return minimize(lambda x: (x**2).sum(1), [(-1, 2)] * 5, name, 300, options=options).fun
 
     assert run("momentum-bbo", momentum=1.0) == run("bbo") != run("momentum-bbo")
+
+
+@pytest.mark.parametrize("rate", [0, 0.01, 0.5])
+def test_a_given_mutation_rate_holds_with_few_dimensions(rate):
+    # Of four habitats, the best has the least likely count of species, with 1/6 of the top chance.
+    habitats = make_optimizer("bbo", 4, population=4, mutation=rate)
+    assert habitats.mutation_rates.max() == pytest.approx(rate * 5 / 6)
 
 
 def test_particle_swarm():

@@ -90,7 +90,7 @@ class PlannedRun:
     @classmethod
     def of(
         cls, recipe: Recipe, cohort: Cohort, options: FitOptions, cluster: Cluster | None
-    ) -> "PlannedRun":
+    ) -> PlannedRun:
         """Choose the task, plan the folds and find the weights, or raise InputError."""
         runtime = Runtime(choose_hardware(options.device, recipe.precision), Weights())
         name, headings = choose_task(cohort, options.task, recipe.family), cohort.listed.headings
@@ -110,7 +110,7 @@ class PlannedRun:
         recipe.find_weights(runtime)
         return cls(runner, cohort, plan, options, notices)
 
-    def with_sites(self, options: TrainOptions) -> "PlannedRun":
+    def with_sites(self, options: TrainOptions) -> PlannedRun:
         """Also leave out each site, if the cohort has several."""
         cohort, task = self.cohort, self.runner.task
         sites = plan_sites(cohort, options, lambda fold: task.require_learnable(cohort, [fold]))

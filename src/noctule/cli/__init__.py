@@ -76,7 +76,7 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def _add_option(parser: ArgumentParser, option: "Field[Any]", about: Help) -> None:
+def _add_option(parser: ArgumentParser, option: Field[Any], about: Help) -> None:
     kind, is_required = get_args(option.type)[0], option.default is MISSING
     flag = f"--{option.name.replace('_', '-')}"
     if about.positional:

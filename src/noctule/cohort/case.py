@@ -96,7 +96,7 @@ class Case:
     def posix_path(self) -> str:
         return self.path.replace("\\", "/")
 
-    def with_target(self, **changes: Any) -> "Case":
+    def with_target(self, **changes: Any) -> Case:
         return replace(self, target=replace(self.target, **changes))
 
     def place(self, heading: str) -> str:

@@ -86,7 +86,7 @@ class Cohort:
         test = self.rows("test")
         return test[np.isin(self.groups[test], self.groups[self.rows("train", "extra")])]
 
-    def without_test(self) -> "Cohort":
+    def without_test(self) -> Cohort:
         """Return only the cases and profiles that training may see."""
         rows = self.rows("train", "extra").tolist() or range(len(self.cases))
         cases, profiles = [self.cases[r] for r in rows], [self.profiles[r] for r in rows]

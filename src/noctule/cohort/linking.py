@@ -27,7 +27,7 @@ class DisjointSets:
         low, high = sorted((self.root(one), self.root(other)))
         self.parent[high] = low
 
-    def with_links(self, links: Iterable[Link]) -> "DisjointSets":
+    def with_links(self, links: Iterable[Link]) -> DisjointSets:
         """Return a copy of the sets with these links added."""
         return DisjointSets(len(self.parent), [*enumerate(self.parent), *links])
 

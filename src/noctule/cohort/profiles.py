@@ -72,10 +72,10 @@ class Profile:
     blank: bool
     mask: MaskSummary | None
     region: str = ""
-    others: tuple["Profile", ...] = ()
+    others: tuple[Profile, ...] = ()
 
     @property
-    def images(self) -> tuple["Profile", ...]:
+    def images(self) -> tuple[Profile, ...]:
         """Return a profile for each of the case's images."""
         return self, *self.others
 

@@ -40,7 +40,7 @@ class HardNegativeELM:
     @classmethod
     def of(
         cls, features: Tensor, positive: Tensor, settings: HardNegativeSettings, seed: int
-    ) -> "HardNegativeELM":
+    ) -> HardNegativeELM:
         """Compute the hidden outputs of (rows, width) features. `positive` marks the lesions."""
         features = features.float()
         state = {

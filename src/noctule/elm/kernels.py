@@ -158,7 +158,7 @@ class GroupError:
     targets: Targets
 
     @classmethod
-    def on_sample(cls, features: Tensor, targets: Targets, seed: int) -> "GroupError":
+    def on_sample(cls, features: Tensor, targets: Targets, seed: int) -> GroupError:
         rows = search_rows(targets, seed)
         return cls(features[rows], targets.take(rows))
 

@@ -51,7 +51,7 @@ class Targets:
     @classmethod
     def balanced(
         cls, labels: Tensor, groups: Tensor, classes: int, device: torch.device
-    ) -> "Targets":
+    ) -> Targets:
         """Build targets in which every class has the same total weight."""
         weights = balanced_weights(labels)
         return cls(labels.to(device), weights.to(device), groups.to(device), classes)

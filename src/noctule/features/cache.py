@@ -47,7 +47,7 @@ class FeatureCache:
         digest.update(content)
         return self.folder / "features" / f"{digest.hexdigest()}.features"
 
-    def load(self, entry: Path) -> "State | None":
+    def load(self, entry: Path) -> State | None:
         """Return the features in an entry, or None if it is missing or damaged."""
         from noctule.foundation.checkpoint import Checkpoint
 
@@ -57,7 +57,7 @@ class FeatureCache:
             entry.touch()  # so that `trim` sees it as recently used
         return checkpoint.state
 
-    def store(self, entry: Path, features: "State") -> None:
+    def store(self, entry: Path, features: State) -> None:
         """Save features. Write errors are ignored, because a missing entry only costs time."""
         from noctule.foundation.checkpoint import Checkpoint
 

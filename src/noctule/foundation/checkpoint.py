@@ -37,15 +37,15 @@ class Checkpoint:
         write_atomically(path, save(contiguous, {"noctule": json.dumps(metadata)}))
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint | None":
+    def load(cls, path: Path) -> Checkpoint | None:
         """Read and verify a checkpoint. Return None if the file is missing or damaged."""
         try:
             return cls.read(path).verified()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         """Read a checkpoint without verifying it. Raise ValueError if the file is malformed."""
         try:
             with safe_open(path, "pt") as file:
@@ -56,7 +56,7 @@ class Checkpoint:
         except (SafetensorError, KeyError, TypeError) as error:
             raise ValueError(error) from None
 
-    def verified(self) -> "Checkpoint":
+    def verified(self) -> Checkpoint:
         """Return the checkpoint without its checksum. Raise ValueError if the checksum is wrong."""
         metadata = {name: value for name, value in self.metadata.items() if name != CHECKSUM}
         if self.metadata.get(CHECKSUM) != _checksum(self.state, metadata):

@@ -12,7 +12,6 @@ from threading import Event
 from typing import Any
 
 from noctule.foundation.errors import InputError, error_list
-from noctule.foundation.types import Item, Result
 from noctule.foundation.version import VERSION
 from noctule.foundation.workers import in_parallel, stop_if_abandoned
 
@@ -26,7 +25,7 @@ class Cluster:
 
     client: Any
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
         """Yield `function(item)` in order. `workers` only limits local threads and is ignored."""
@@ -102,7 +101,7 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(
             f"No Dask scheduler answers at {address}. Give the address that yours printed. "
             "`dask scheduler --host 127.0.0.1` starts one for this computer alone."
@@ -117,7 +116,7 @@ def connect(address: str | None) -> Iterator[Cluster | None]:
         yield Cluster(client)
 
 
-def _run_on_one_core(function: Callable[[Item], Result], item: Item) -> Result:
+def _run_on_one_core[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
     import torch
 
     from noctule.foundation.hardware import gpu_error

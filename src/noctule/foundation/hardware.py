@@ -12,7 +12,6 @@ from typing import Protocol
 import torch
 
 from noctule.foundation.errors import InputError, unknown
-from noctule.foundation.types import Item, Result
 from noctule.foundation.workers import MAX_WORKERS, in_parallel, stop_if_abandoned
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
@@ -24,7 +23,7 @@ _FIRST_USE_LOCK = threading.Lock()
 class Mapper(Protocol):
     """A function that runs jobs locally or on a cluster and yields their results in order."""
 
-    def __call__(
+    def __call__[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]: ...
 
@@ -64,7 +63,7 @@ class Hardware:
         """Return a context that runs a float32 network in this hardware's precision."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
     ) -> Iterator[Result]:
         """Run jobs in parallel, one core each, and yield their results in order.
@@ -157,7 +156,7 @@ class GpuThrottle:
     def __init__(self) -> None:
         self.allowed, self.running, self.changed = MAX_WORKERS, 0, threading.Condition()
 
-    def run(self, function: Callable[[Item], Result], item: Item) -> Result:
+    def run[Item, Result](self, function: Callable[[Item], Result], item: Item) -> Result:
         """Return `function(item)`. If memory runs out, retry unless the job was running alone."""
         while True:
             with self.changed:

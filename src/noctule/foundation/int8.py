@@ -42,13 +42,15 @@ class Int8Rows:
     low: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor) -> "Int8Rows":
+    def of(cls, rows: Tensor) -> Int8Rows:
         low = rows.amin(1, keepdim=True)
         step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=SMALLEST_STEP)
         return cls((rows - (low - step / 2)).mul_(1 / step).to(torch.uint8), step, low)
 
-    def split(self, size: int) -> Iterator["Int8Rows"]:
-        return map(Int8Rows, *(part.split(size) for part in (self.codes, self.step, self.low)))
+    def split(self, size: int) -> Iterator[Int8Rows]:
+        return map(
+            Int8Rows, *(part.split(size) for part in (self.codes, self.step, self.low)), strict=True
+        )
 
     def __matmul__(self, weights: Int8Weights) -> Tensor:
         sums = _product(self.codes, *weights.packed).mul_(self.step)

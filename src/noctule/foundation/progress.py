@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from noctule.foundation.types import Item
-
 Progress = Callable[[str, float, float], None]
 """Called with a stage's name, the amount done and the total, from any thread.
 
@@ -15,7 +13,9 @@ def silent(stage: str, done: float, total: float) -> None:
     """Ignore a progress report."""
 
 
-def tracked(items: Iterable[Item], stage: str, total: int, progress: Progress) -> Iterator[Item]:
+def tracked[Item](
+    items: Iterable[Item], stage: str, total: int, progress: Progress
+) -> Iterator[Item]:
     """Yield `items`, reporting each as it arrives."""
     progress(stage, 0, max(total, 1))
     for done, item in enumerate(items, 1):

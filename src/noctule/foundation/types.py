@@ -1,7 +1,7 @@
 """Names for the types that several layers use."""
 
 import os
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -13,6 +13,3 @@ else:  # loading NumPy would slow down `noctule --help`
 PathLike = str | os.PathLike[str]
 Row = dict[str, Any]
 """One row of a table, or one JSON object."""
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")

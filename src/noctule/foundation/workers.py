@@ -10,8 +10,6 @@ from itertools import islice
 
 from threadpoolctl import threadpool_limits
 
-from noctule.foundation.types import Item, Result
-
 MAX_WORKERS = 8  # each worker holds a decoded scan or a fold, so memory limits their number
 WORKING_MEMORY = 3 * 2**30  # bytes, for all workers together
 POLL_SECONDS = 0.2
@@ -31,9 +29,9 @@ def worker_count(bytes_each: int) -> int:
     return max(1, min(core_count(), MAX_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield `function(item)` in order, working only a little ahead of the consumer."""
     # Threads are enough, because these jobs release the interpreter lock.
     workers = workers or worker_count(0)
@@ -56,7 +54,7 @@ def in_parallel(
         limits.restore_original_limits()
 
 
-def _wait_for_result(future: Future[Result]) -> Result:
+def _wait_for_result[Result](future: Future[Result]) -> Result:
     # On Windows, Ctrl-C is only noticed between waits.
     while not future.done():
         wait([future], POLL_SECONDS)
@@ -69,7 +67,7 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def batches(items: Iterable[Item], size: int) -> Iterable[list[Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterable[list[Item]]:
     """Yield lists of `size` items. The last list may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, size)), [])

@@ -82,7 +82,7 @@ class Backbone(nn.Module):
         )
         return maps
 
-    def frozen_for(self, hardware: Hardware) -> "Backbone":
+    def frozen_for(self, hardware: Hardware) -> Backbone:
         """Set this network up for fast inference on `hardware`, and return it."""
         self.eval().requires_grad_(False).to(hardware.device)
         fold_normalisation(self.network)

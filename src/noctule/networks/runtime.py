@@ -107,6 +107,6 @@ class Runtime:
         return (self.cluster or self.hardware).map
 
     @property
-    def local(self) -> "Runtime":
+    def local(self) -> Runtime:
         """This runtime without its cluster, for use inside a job."""
         return replace(self, cluster=None)

@@ -63,7 +63,7 @@ class Tokens:
         mean: Tensor,
         deviation: Tensor,
         buffer: Tensor | None = None,
-    ) -> "Tokens":
+    ) -> Tokens:
         """Join the views of these scans or batches. `mean` is (layers, channels), on the device.
 
         The codes overwrite a flat `buffer`, and take its dtype. Getting so large an array from the

@@ -43,7 +43,7 @@ class HeadedNetwork(nn.Module):
         logits: Tensor = self.head(self.body.pool(self.body.last_maps(images)))
         return logits
 
-    def restored(self, state: Mapping[str, Tensor], hardware: Hardware) -> "HeadedNetwork":
+    def restored(self, state: Mapping[str, Tensor], hardware: Hardware) -> HeadedNetwork:
         """Load a trained state and return this network, ready to predict."""
         self.load_state_dict(state)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -76,7 +76,7 @@ class UNet(nn.Module):
             maps = self.up[level](enlarged + skips[level])
         return pixel_shuffle(self.head(maps).float(), 2).contiguous() + self.get_buffer("start")
 
-    def restored(self, state: State, hardware: Hardware) -> "UNet":
+    def restored(self, state: State, hardware: Hardware) -> UNet:
         """Load a state and return this network, on the hardware's device."""
         self.load_state_dict(state)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

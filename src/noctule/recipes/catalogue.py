@@ -34,7 +34,7 @@ def recipe_text(name: str) -> str:
     return _with_includes(FILES[name])
 
 
-def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
+def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> Recipe:
     """Load a built-in recipe, or a TOML file that names one, and apply these changes in order."""
     name, from_file = os.fspath(source), {}
     if name.lower().endswith(".toml"):
@@ -51,7 +51,7 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> "Recipe":
     return build_recipe(values)
 
 
-def build_recipe(values: Mapping[str, Any]) -> "Recipe":
+def build_recipe(values: Mapping[str, Any]) -> Recipe:
     """Build a recipe from all of its settings, as a model file holds them."""
     # The code to load comes from our own file, never from `values`.
     name = values["recipe"]

@@ -75,7 +75,7 @@ def cohort_tables(audit: Metrics) -> Iterator[Table]:
     )
 
 
-def audit_pictures(cohort: "Cohort", audit: Metrics) -> Iterator[Block]:
+def audit_pictures(cohort: Cohort, audit: Metrics) -> Iterator[Block]:
     """Yield copies side by side, and the images that the strongest shortcut tells apart."""
 
     def picture(row: int, title: str) -> Picture:

@@ -20,7 +20,7 @@ def grow(values: Array, seed: Array, spacing: Array, sign: float | None) -> Arra
     for reach in REACHES_MM:
         steps = np.ceil(max(reach, 3 * spacing.min()) / spacing).astype(int)
         start, stop = np.maximum(seed - steps, 0), np.minimum(seed + steps + 1, values.shape)
-        box, centre = tuple(map(slice, start, stop)), tuple(seed - start)
+        box, centre = tuple(map(slice, start, stop, strict=True)), tuple(seed - start)
         near = values[box] - np.median(values[box])
         near *= sign or np.sign(near[centre])
         beside = tuple(slice(max(0, at - 1), at + 2) for at in centre)

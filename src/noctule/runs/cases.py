@@ -83,7 +83,7 @@ def read_cases(folder: Path) -> tuple[Row, list[PredictedCase]]:
         return run, [_predicted_case(line, run, here) for line in lines]
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise InputError(f"{file} is damaged. Copy it again.") from None
 
 

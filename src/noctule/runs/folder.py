@@ -35,7 +35,7 @@ class OutputFolder:
     overwrite: bool
 
     @classmethod
-    def open(cls, out: PathLike, command: str, overwrite: bool) -> "OutputFolder":
+    def open(cls, out: PathLike, command: str, overwrite: bool) -> OutputFolder:
         """Return the folder, after checking that this command may write there."""
         folder = cls(Path(out).expanduser(), command, overwrite)
         folder.require_free()
@@ -165,7 +165,7 @@ class OutputFolder:
             # A run whose files were deleted by hand is no longer there.
             if command in COMMANDS and sum((self.path / name).is_file() for name in files):
                 return str(command), list(files)
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             pass
         # Without the list nothing counts as stale, but the files show which command wrote them.
         if (self.path / METRICS_FILE).is_file():

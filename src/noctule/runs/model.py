@@ -54,7 +54,7 @@ class Model:
 
     def predict(
         self, *inputs: Any, device: str = "auto", answer_all: bool = False
-    ) -> list["PredictedRow"]:
+    ) -> list[PredictedRow]:
         """Return the rows that `noctule.predict` would write, without writing anything.
 
         An input may be a path, an array, a `Scan`, a data frame, a mapping from a sheet's headings
@@ -157,5 +157,5 @@ def load(path: PathLike | Model) -> Model:
         return Model(build_recipe(metadata["recipe"]), backbones, saved.state, learnt)
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise InputError(f"{file} is not a Noctule model, or is damaged. Copy it again.") from None

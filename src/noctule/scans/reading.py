@@ -29,7 +29,7 @@ class UnreadableError(InputError):
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
 
-    def seen_from(self, first: Path) -> "UnreadableError":
+    def seen_from(self, first: Path) -> UnreadableError:
         """Return the error as one about a case's `first` file. The reason names any other file."""
         return self if self.path == first else UnreadableError(first, str(self))
 

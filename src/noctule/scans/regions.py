@@ -43,7 +43,7 @@ class Region:
     span: float
 
     @classmethod
-    def of(cls, inside: Array, scan: Scan) -> "Region":
+    def of(cls, inside: Array, scan: Scan) -> Region:
         """Locate the region of a mask that is on the scan's grid."""
         box = box_around(inside := np.atleast_3d(inside))
         starts, stops = np.array([(side.start, side.stop) for side in box]).T
@@ -52,7 +52,7 @@ class Region:
         sides = ((stops - starts) * _spacing(scan))[: scan.pixels.ndim]
         return cls(points, float(sides.max()))
 
-    def moved(self, scan: Scan, other: Scan) -> "Region":
+    def moved(self, scan: Scan, other: Scan) -> Region:
         """Return the same place in another volume, or raise InputError."""
         if scan.affine is None or other.affine is None:
             if (scan.pixels.shape, scan.spacing) == (other.pixels.shape, other.spacing):

@@ -88,7 +88,7 @@ class Scan:
         """Return the pixel area of a 2D scan, or NaN."""
         return math.prod(self.voxel_mm[:2]) if self.pixels.ndim == 2 else math.nan
 
-    def with_pixel_size(self, millimetres: float | None) -> "Scan":
+    def with_pixel_size(self, millimetres: float | None) -> Scan:
         """Return the scan with this pixel size, unless its file already states one.
 
         An unknown slice spacing is set to the pixel size in `spacing`, but stays NaN in `voxel_mm`.

@@ -190,9 +190,14 @@ def option_names(name: str) -> list[str]:
     return list(signature(OPTIMIZERS[name]).parameters)[2:]
 
 
-def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
-    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
+def check_options(name: str, options: Mapping[str, Any]) -> None:
+    """Refuse an option that the optimiser does not take."""
     allowed = option_names(name)
     for option in options.keys() - allowed:
         raise unknown(f"{name} option", option, allowed)
+
+
+def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
+    """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
+    check_options(name, options)
     return OPTIMIZERS[name](dimensions, np.random.default_rng(seed), **options)

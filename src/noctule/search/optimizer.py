@@ -60,8 +60,9 @@ class Optimizer(ABC):
     def ask(self) -> Array:
         """Return the next candidates, (candidates, dimensions), with values in [0, 1]."""
         proposed = self.propose() if self.generation else self.positions
-        self._asked: Array = self.arrays.library.clip(proposed, 0, 1, out=proposed)
-        return self._asked
+        self.arrays.library.clip(proposed, 0, 1, out=proposed)
+        self._asked = proposed
+        return proposed
 
     def tell(self, costs: Array) -> None:
         """Record the costs of the last candidates. NaN and infinity count as the worst cost."""

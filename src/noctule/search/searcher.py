@@ -3,18 +3,18 @@
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from noctule.foundation.errors import unknown
 from noctule.foundation.files import checked_line, read_checked_lines, write_atomically
 from noctule.foundation.settings import Settings
 from noctule.foundation.types import Array
 from noctule.search import OPTIMIZERS, SearchResult, minimize
-from noctule.search.loop import Cost
+from noctule.search.loop import Cost, check_options
 
 
 class SearchSettings(Settings):
@@ -31,6 +31,12 @@ class SearchSettings(Settings):
         if name not in (*OPTIMIZERS, "none"):
             raise unknown("optimizer", name, (*OPTIMIZERS, "none"))
         return name
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.optimizer not in ("none", "random"):
+            check_options(self.optimizer, self.options)
+        return self
 
     @property
     def budget(self) -> int:

@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 NAMES = sorted(file.parent.name for file in Path(__file__).parent.glob("*/targets.py"))
 
 
-def target_kind(name: str) -> "TargetKind":
+def target_kind(name: str) -> TargetKind:
     kind: TargetKind = _module(name, "targets").TARGETS
     return kind
 
 
-def task_type(name: str) -> "type[Task]":
+def task_type(name: str) -> type[Task]:
     task: type[Task] = _module(name, "task").TASK
     return task
 
 
-def report_type(name: str) -> "type[TaskReport]":
+def report_type(name: str) -> type[TaskReport]:
     """Return the writer of a task's report."""
     report: type[TaskReport] = _module(name, "report").REPORT
     return report

@@ -43,7 +43,7 @@ class Task(ABC):
     runtime: Runtime
     metadata: Mapping[str, Any]
 
-    predictor_type: ClassVar[type["Predictor"]]
+    predictor_type: ClassVar[type[Predictor]]
     evaluation_type: ClassVar[type[Evaluation]]
     roles: ClassVar[tuple[str, ...]]  # of the sheet's columns that a model uses and remembers
     working_copies: ClassVar[int] = 1  # of a scan, in memory while it is prepared or predicted
@@ -138,7 +138,7 @@ class Task(ABC):
         They include `measure`, the main metric's name, and `methods`, sentences for a paper.
         """
 
-    def exportable(self, state: State) -> "Exportable":
+    def exportable(self, state: State) -> Exportable:
         """Return the model as one network from pixels to outputs, or raise InputError."""
         raise InputError(
             f"The recipe {self.recipe.recipe!r} cannot be exported, because it searches whole "

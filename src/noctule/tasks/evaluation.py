@@ -100,7 +100,7 @@ class Evaluation(ABC):
         return {**self.estimates(seed), **flags, "folds": by_fold, "by_column": by_column}
 
     def difference(
-        self, other: "Evaluation", key: str, folds: int | None, comparisons: int, seed: int
+        self, other: Evaluation, key: str, folds: int | None, comparisons: int, seed: int
     ) -> Estimate:
         """Return a metric minus its value in another evaluation of the same cases and folds."""
         return paired_difference(

@@ -30,7 +30,7 @@ class Prediction:
     tables: Mapping[str, list[Row]] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)
 
-    def in_subfolder(self, name: str) -> "Prediction":
+    def in_subfolder(self, name: str) -> Prediction:
         """Move the files one folder down, and change the cells that name them."""
         moved = {path: path.replace("/", f"/{name}/", 1) for path in self.files}
         return replace(

@@ -72,7 +72,7 @@ def paired_difference(
     `folds` is None if one fixed model made all predictions.
     """
     patients = np.unique(groups, return_inverse=True)[1]
-    count, whole = patients.max() + 1, np.ones((1, len(groups)))
+    count, whole = int(patients.max()) + 1, np.ones((1, len(groups)))
     value = float((first(whole) - second(whole))[0])
     weightings = (drawn[:, patients] for drawn in resample(count, np.random.default_rng(seed)))
     differences = np.concatenate([first(each) - second(each) for each in weightings])

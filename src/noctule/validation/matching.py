@@ -20,7 +20,7 @@ class Reference:
     spacing: Array
 
     @classmethod
-    def of(cls, mask: Array, spacing: Array) -> "Reference":
+    def of(cls, mask: Array, spacing: Array) -> Reference:
         """Find the lesions of a 3D mask."""
         return cls(np.argwhere(mask), number_lesions(mask)[0][mask], spacing)
 
@@ -36,7 +36,7 @@ class Reference:
         """Return the nearest lesion within this many mm of each of (n, 3) voxels, or 0."""
         tree = KDTree(self.voxels * self.spacing)
         _, nearest = tree.query(points * self.spacing, distance_upper_bound=within + 1e-4)
-        return np.asarray(np.append(self.numbers, 0)[nearest])
+        return np.asarray(np.pad(self.numbers, (0, 1))[nearest])
 
 
 def tally(matches: Array, scores: Array, thresholds: Array) -> tuple[Array, Array]:

@@ -64,7 +64,9 @@ def _signatures(seen: Mapping[str, Array]) -> list[Signature]:
     ends = np.cumsum(seen["landmark_counts"])[:-1]
     codes = np.split(seen["landmark_codes"].view(np.uint64), ends)
     frames = np.split(seen["landmark_frames"], ends)
-    return list(map(Signature, map(Landmarks, codes, frames), seen["bends"]))
+    return list(
+        map(Signature, map(Landmarks, codes, frames, strict=True), seen["bends"], strict=True)
+    )
 
 
 def _match_image_hashes(hashes: Array, images: Sequence[Profile]) -> Array:

@@ -56,7 +56,7 @@ class Miniature:
     side: float
 
     @classmethod
-    def of(cls, picture: Array) -> "Miniature":
+    def of(cls, picture: Array) -> Miniature:
         """Return the miniature of a float32 image."""
         picture = _without_margins(picture)
         square = to_grey_levels(shrink(picture, SIDE))

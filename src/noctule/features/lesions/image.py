@@ -80,7 +80,7 @@ class NormalisedImage(UprightImage):
     values: Tensor
 
     @classmethod
-    def of(cls, scan: Scan, *, in_pixels: bool = False) -> "NormalisedImage":
+    def of(cls, scan: Scan, *, in_pixels: bool = False) -> NormalisedImage:
         """Normalise and orient a scan."""
         turn = upright(scan, None)
         spacing = cls.spacing_of(scan, turn, in_pixels=in_pixels)
@@ -125,11 +125,11 @@ class NormalisedImage(UprightImage):
         """Return the box within `reach` mm of a voxel, and its offsets in mm along each axis."""
         steps = np.ceil(reach / self.spacing).astype(int)
         ends = np.maximum(point - steps, 0), np.minimum(point + steps + 1, self.values.shape)
-        box = tuple(map(slice, *ends))
+        box = tuple(map(slice, *ends, strict=True))
         axes = zip(np.ogrid[box], point, self.spacing, strict=True)
         return box, [(indices - centre) * step for indices, centre, step in axes]
 
-    def with_values(self, values: Tensor) -> "NormalisedImage":
+    def with_values(self, values: Tensor) -> NormalisedImage:
         """Return this image with slightly changed values, reusing its `depth`."""
         other = replace(self, values=values)
         vars(other)["depth"] = self.depth

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -15,10 +15,8 @@ from noctule.recipes.base import Recipe, Training
 from noctule.recipes.finders.detections import Detections
 from noctule.scans.scan import Scan
 
-Image = TypeVar("Image", bound=UprightImage)
 
-
-class FinderRecipe(Recipe, ABC, Generic[Image]):
+class FinderRecipe[Image: UprightImage](Recipe, ABC):
     """A way to find and outline lesions, in its own kind of image."""
 
     family: ClassVar = "finder"

@@ -196,7 +196,7 @@ class MsSflaKelm(ClassifierRecipe):
         """Choose the segmentation, then the features, then the kernel, and fit the ELM."""
         targets, kernel = training.device_targets(), Kernel(self.kernel, frequency=START_FREQUENCY)
         scalings = [fit_scaling(each) for each in described.unbind(1)]
-        scaled = list(map(standardise, scalings, described.unbind(1)))
+        scaled = list(map(standardise, scalings, described.unbind(1), strict=True))
         errors = [
             GroupError.on_sample(each, targets, training.seed)(kernel, SEARCH_RIDGE)
             for each in scaled

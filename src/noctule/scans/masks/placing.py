@@ -150,7 +150,7 @@ def _resample(inside: Array, to_mask: Array, grid: Array) -> Array:
         high = np.ceil(corners.max(axis=1)).astype(int).clip(low, grid - 1) + 1
         offset = (to_mask @ [*low, 1])[:3] - start
         coverage = _coverage(labels[box] == label, to_mask[:3, :3], offset, high - low)
-        resampled[tuple(map(slice, low, high))] |= _threshold_connected(coverage)
+        resampled[tuple(map(slice, low, high, strict=True))] |= _threshold_connected(coverage)
     return resampled
 
 

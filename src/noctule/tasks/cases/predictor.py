@@ -44,7 +44,7 @@ class CasePredictor(Predictor):
     takes: ClassVar[tuple[str, ...]] = ("explain",)
 
     def __init__(
-        self, task: "CaseTask", state: State, options: OutputOptions, *, scored: bool
+        self, task: CaseTask, state: State, options: OutputOptions, *, scored: bool
     ) -> None:
         super().__init__(task, state, options, scored=scored)
         if options.explain and not task.recipe.has_heat_maps:
@@ -81,7 +81,7 @@ class CasePredictor(Predictor):
         self, cases: Sequence[Case], features: Sequence[Features] | None
     ) -> list[Prediction | UnreadableError]:
         opened = [] if features else list(map(self.inputs.open, cases))
-        loaded = [*(features or map(self._usable, cases, self.inputs.extract(opened)))]
+        loaded = [*(features or map(self._usable, cases, self.inputs.extract(opened), strict=True))]
         readable = [each for each in loaded if not isinstance(each, UnreadableError)]
         outputs = iter(self._outputs(readable) if readable else ())
         results: list[Prediction | UnreadableError] = []

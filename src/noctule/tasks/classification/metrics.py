@@ -152,7 +152,7 @@ def _resampled(results: ClassResults, random: np.random.Generator) -> dict[str, 
         np.hstack([results.probabilities, np.tile(typical, (repeats, 1, 1))]),
     )
     chunks = defaultdict(list)
-    for drawn in resample(groups.max() + 1, random):
+    for drawn in resample(int(groups.max()) + 1, random):
         # About two imaginary patients are drawn in all, however many classes there are.
         times = random.poisson(min(1, 2 / len(present)), (len(drawn), len(present))) * sizes
         wrong = random.random(times.shape) < 0.5

@@ -36,10 +36,10 @@ class ClassPredictor(CasePredictor):
     """With `sensitivity`, a scan is called positive from a threshold on its probability."""
 
     takes = ("explain", "sensitivity")
-    task: "Classification"
+    task: Classification
 
     def __init__(
-        self, task: "Classification", state: State, options: OutputOptions, *, scored: bool
+        self, task: Classification, state: State, options: OutputOptions, *, scored: bool
     ) -> None:
         super().__init__(task, state, options, scored=scored)
         wanted = options.sensitivity
@@ -194,7 +194,7 @@ def _require_enough_patients(cohort: Cohort, needed: int) -> None:
         )
 
 
-def _threshold(task: "Classification", state: State, sensitivity: float) -> float:
+def _threshold(task: Classification, state: State, sensitivity: float) -> float:
     """Return the probability from which out-of-fold scans reached this sensitivity."""
     classes, positive = task.classes, task.metadata["positive"]
     if not 0 < sensitivity < 1:

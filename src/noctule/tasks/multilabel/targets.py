@@ -42,7 +42,7 @@ class Findings(TargetKind):
         return with_targets(cohort, zip(*columns, strict=True), repeat(""))
 
     def sides(self, cohort: Cohort, metadata: Mapping[str, Any]) -> list[Side]:
-        return [*map(Side, metadata["findings"], target_values(cohort).T)]
+        return [*map(Side, metadata["findings"], target_values(cohort).T, strict=True)]
 
 
 TARGETS = Findings()

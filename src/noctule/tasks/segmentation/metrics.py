@@ -53,7 +53,7 @@ class ScanScore:
     patches: Array | None = None
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array], number: int | None = None) -> "ScanScore":
+    def of(cls, arrays: Mapping[str, Array], number: int | None = None) -> ScanScore:
         """Collect the score of all classes, or of this one, from a scored prediction's arrays."""
         names = (each.name for each in fields(cls) if each.name in arrays)
         given = {name: arrays.get(f"{number}/{name}", arrays[name]) for name in names}

@@ -61,7 +61,7 @@ class LesionPredictor(Predictor):
     takes = ("dicom_seg", "region", "pixel_mm")
 
     def __init__(
-        self, task: "Segmentation", state: State, options: OutputOptions, *, scored: bool
+        self, task: Segmentation, state: State, options: OutputOptions, *, scored: bool
     ) -> None:
         super().__init__(task, state, options, scored=scored)
         if options.region is not None and not task.recipe.scores_any_voxel:
