@@ -35,7 +35,7 @@ def probe(files, labels, folds):
 
     x = features(files, [RESNET])
     x = (x - x.mean(0)) / (x.std(0) + 1e-6)
-    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.001, 0.01, 0.1, 1]}, cv=4)
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"alpha": [1000, 100, 10, 1]}, cv=4)
     return cross_val_predict(search, x, labels, cv=folds), search.fit(x, labels)
 
 

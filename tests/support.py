@@ -27,7 +27,16 @@ BRIEF = {
     "probe": {"backbone": TINY_RESNET, "size": 48},
     "finetune": {**QUICK_NETWORK, "epochs": 1},
     "rbebt": {**QUICK_NETWORK, "epochs": 1, "evaluations": 20, "hidden_nodes": 20},
-    "ms-sfla-kelm": {"size": 32, "selection.evaluations": 30, "tuning.evaluations": 60},
+    "ms-sfla-kelm": {
+        "size": 32,
+        "retinex_radii": [0.3, 1.0],
+        "clusters": 4,
+        "calibration_folds": 2,
+        "selection.evaluations": 22,
+        "tuning.evaluations": 14,
+        "tuning.population": 10,
+        "tuning.options.memeplexes": 2,
+    },
     "mfbcnnc": {"size": 32, "epochs": 1, "trial_epochs": 1, "evaluations": 6, "population": 4},
 }
 QUICK_SEGMENT = {"backbone": TINY_VIT, "size": 64, "layers": [1], "slices": 3, "steps": 60}

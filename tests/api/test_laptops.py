@@ -2,6 +2,7 @@
 
 import _thread
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -47,6 +48,7 @@ def test_ctrl_c_is_noticed_although_it_wakes_no_waiting_thread():
         finished.append(True)
 
     finished = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
     with pytest.raises(KeyboardInterrupt):
         list(in_parallel(task, [0]))
     assert not finished

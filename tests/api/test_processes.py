@@ -124,7 +124,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
 
 
 def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, monkeypatch):
-    settings = {"size": 32, "selection.evaluations": 600, "tuning.optimizer": "none"}
+    settings = {"size": 32, "selection.evaluations": 300, "tuning.optimizer": "none"}
+    settings |= {
+        "retinex_radii": [1.0],
+        "clusters": 4,
+        "region_clusters": 1,
+        "calibration_folds": 2,
+    }
     options = {"recipe": "ms-sfla-kelm", "set": settings, "folds": 2}
     arguments = ["--out", tmp_path / "a", "--recipe", "ms-sfla-kelm", "--folds", 2]
     process = start("noctule", "train", squares, *arguments, *flags(settings))
@@ -145,7 +151,8 @@ def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, mon
     saved, fits, solve = evaluated(), [], kernels.kernel_readout
     monkeypatch.setattr(kernels, "kernel_readout", lambda *given: fits.append(1) or solve(*given))
     resumed = noctule.train(squares, tmp_path / "a", **options)
-    assert len(fits) == 3 * 601 - saved
+    # Three fits search three times each, and also score the segmentation and the kernel once.
+    assert len(fits) == 9 * 302 - saved
     unbroken = noctule.train(squares, tmp_path / "b", **options)
     assert resumed.predictions == unbroken.predictions
     assert resumed.metrics["fits"] == unbroken.metrics["fits"]

@@ -246,7 +246,7 @@ def test_slips_of_spelling_get_a_suggestion(squares, tmp_path):
 
 
 def test_personal_details_reach_no_output(run, squares, tmp_path):
-    details = {"Name (last, first)": "Qx, Zy", "Pt initials": "QZ", "SSN": "987-65", "ward": "east"}
+    details = {"Name (last, first)": "Qx, Zy", "Pt initials": "Q.Z", "SSN": "98-65", "ward": "east"}
     rows = [row | details | {"path": squares.parent / row["path"]} for row in read_sheet(squares)]
     noctule.predict(run, rows[:2], tmp_path / "out")
     for name in ("predictions.csv", "cases.jsonl"):

@@ -89,7 +89,7 @@ def test_the_probe_equals_scikit_learn():
         features, Targets.balanced(labels, labels, 3, features.device), 0.1
     )
     expected = (
-        LogisticRegression(C=0.1, class_weight="balanced", tol=1e-8)
+        LogisticRegression(alpha=10, class_weight="balanced", tol=1e-8)
         .fit(features, labels)
         .predict_proba(features)
     )

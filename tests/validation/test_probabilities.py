@@ -40,7 +40,7 @@ def test_brier_score_and_negative_predictive_value(seed, classes):
 def test_calibration_slope_and_intercept(seed):
     truth, chances, groups = drawn(seed)
     line, odds = calibration_line(truth, chances[None], groups), logit(chances)
-    fitted = LogisticRegression(C=1e12, tol=1e-10).fit(odds[:, None], truth)
+    fitted = LogisticRegression(alpha=0, tol=1e-10).fit(odds[:, None], truth)
     assert line["slope"]["value"] == pytest.approx(fitted.coef_[0, 0], abs=1e-3)
     shift = brentq(lambda a: expit(odds + a).sum() - truth.sum(), -20, 20)
     assert line["intercept"]["value"] == pytest.approx(shift, abs=1e-4)

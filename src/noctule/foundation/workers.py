@@ -17,16 +17,10 @@ POLL_SECONDS = 0.2
 _worker = threading.local()
 
 
-def core_count() -> int:
-    """Return the number of cores that this process may use, which a job scheduler may limit."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def worker_count(bytes_each: int) -> int:
     """Return the number of workers: one per core, or fewer if they would use too much memory."""
-    return max(1, min(core_count(), MAX_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
+    cores = os.process_cpu_count() or 1
+    return max(1, min(cores, MAX_WORKERS, WORKING_MEMORY // (bytes_each + 1)))
 
 
 def in_parallel[Item, Result](

@@ -172,7 +172,7 @@ def _crop_range(fractions: Array) -> slice:
     used = np.flatnonzero(fractions > MIN_CONTENT_FRACTION)
     if not len(used):
         return slice(None)
-    length = max(used[-1] + 1 - used[0], math.ceil(len(fractions) / MAX_ZOOM))
+    length = max(int(used[-1] + 1 - used[0]), math.ceil(len(fractions) / MAX_ZOOM))
     start = np.clip((used[0] + used[-1] + 1 - length) // 2, 0, len(fractions) - length)
     return slice(start, start + length)
 

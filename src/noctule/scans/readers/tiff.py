@@ -13,7 +13,7 @@ from noctule.foundation.types import Array
 from noctule.scans.readers.pictures import palette_labels, picture_to_scan
 from noctule.scans.scan import UNKNOWN, Request, Scan, millimetres_in
 
-PAGE_AXES = ("height", "width", "sample")
+PAGE_AXES = "YXS"  # rows, columns and samples
 
 
 def read_tiff(path: Path, request: Request) -> Scan:
@@ -34,7 +34,9 @@ def read_tiff(path: Path, request: Request) -> Scan:
 
 
 def _count_pages(series: Any, first: Any) -> int:
-    stacks = [size for axis, size in series.sizes.items() if axis not in PAGE_AXES]
+    stacks = [
+        size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in PAGE_AXES
+    ]
     if len(stacks) > 1 or "C" in series.axes:
         raise InputError(f"its axes are {dict(series.sizes)}. Save one channel and one time point")
     if series.keyframe.shape != first.keyframe.shape:
