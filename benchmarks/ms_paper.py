@@ -41,16 +41,15 @@ def ms_regions(bench):
     def overlaps(recipe, row, mask):
         image = prepare_views(noctule.read_scan(row["path"]), recipe.view).images[0]
         truth = resize(mask.astype(np.float32), recipe.view.size) > 0.5
-        for region in (each[REGION] > 0 for each in recipe.all_stages(image)):
+        for region in (each[REGION] > 0 for each in recipe.segmented(image)):
             hits = (region & truth).sum()
             yield 2 * hits / (region.sum() + truth.sum()), hits / truth.sum(), hits / region.sum()
 
     def rows():
-        for changes in (WHOLE_IMAGE, {}):
-            recipe = load_recipe(RECIPE, changes, {"trim": False})
-            means = np.mean([[*overlaps(recipe, *each)] for each in slices], axis=0)
-            for settings, own in zip(recipe.segmentations, means.tolist(), strict=True):
-                yield [recipe.brain, *settings, *own]
+        recipe = load_recipe(RECIPE, {"trim": False})
+        means = np.mean([[*overlaps(recipe, *each)] for each in slices], axis=0)
+        for settings, own in zip(recipe.segmentations, means.tolist(), strict=True):
+            yield [*settings, *own]
 
     table(["Brain", "Radii", "Clusters", "Kept", "Dice", "Sensitivity", "Precision"], rows())
 
@@ -64,7 +63,7 @@ def ms_paper(bench):
             for name in ("none", "random")
         },
         "whole image": WHOLE_IMAGE,
-        "whole brain": FIRST | {"region_clusters": 4},
+        "whole brain": FIRST | {"brain": True, "region_clusters": 4},
     }
 
     def row(name):

@@ -126,6 +126,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
 def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, monkeypatch):
     settings = {"size": 32, "selection.evaluations": 300, "tuning.optimizer": "none"}
     settings |= {
+        "brain": True,
         "retinex_radii": [1.0],
         "clusters": 4,
         "region_clusters": 1,

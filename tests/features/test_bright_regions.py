@@ -32,11 +32,18 @@ def test_depth_is_the_distance_from_the_surface_of_the_brain():
     np.testing.assert_allclose(brain_depth(head(0)), expected, atol=1.5 / 128)
 
 
+@pytest.mark.parametrize("step", [3, 4])
+def test_a_small_picture_loses_its_scalp_too(step):
+    inside = brain_depth(head(0)[::step, ::step]) > 0
+    assert not inside[SCALP[::step, ::step]].any()
+    assert inside[RADIUS[::step, ::step] < 40].all()
+
+
 @given(st.integers(0, 99))
 def test_the_region_is_the_lesion_and_not_the_scalp(seed):
     image = (255 * head(seed)).astype(np.uint8)[None]
     inner, whole = (
-        load_recipe("ms-sfla-kelm", {"brain": brain, "clusters": 4}).stages(image)[REGION] > 0
+        load_recipe("ms-sfla-kelm", {"brain": brain, "clusters": 4}).segmented(image)[0][REGION] > 0
         for brain in (True, False)
     )
     assert 2 * (inner & LESION).sum() / (inner.sum() + LESION.sum()) > 0.9

@@ -98,6 +98,8 @@ def test_start_early_stopping_and_progress():
         ({"kinds": "log"}, "above 0"),
         ({"cost": np.sum}, "axis=1"),
         ({"options": {"speed": 1}}, "no bat option 'speed'"),
+        ({"options": {"adaptation": -1}}, "0 or more"),
+        ({"population": 8, "options": {"population": 5}}, "setting of its own"),
         ({"population": 1}, "4 or more"),
     ],
 )

@@ -105,6 +105,13 @@ def _numbered(options: CompareOptions, place: int, places: int) -> CompareOption
     return replace(options, progress=progress)
 
 
+def _search_measure(entries: Sequence[Entry]) -> str | None:
+    """Return another metric if the main one could not tell two recipes' searches apart."""
+    measures = {entry.recipe.search_measure for entry in entries}
+    rests = {entry.recipe.model_dump_json(exclude={"recipe", "search"}) for entry in entries}
+    return measures.pop() if len(measures) == 1 and len(rests) < len(entries) else None
+
+
 def _compared(
     entries: Sequence[Entry],
     runs: Mapping[str, Run],
@@ -112,7 +119,8 @@ def _compared(
     options: FoldOptions,
 ) -> Row:
     first = runs[entries[0].name].metrics
-    key, folds = first["measure"], len(first["cross_validation"]["folds"]) // options.repeats
+    key = _search_measure(entries) or first["measure"]
+    folds = len(first["cross_validation"]["folds"]) // options.repeats
 
     def difference(entry: Entry) -> Row:
         ours, theirs = evaluations[entry.name], evaluations[entry.against]

@@ -51,6 +51,11 @@ class Kernel:
         if self.name not in KERNELS:
             raise unknown("kernel", self.name, KERNELS)
 
+    @property
+    def parameters(self) -> list[str]:
+        """The names of the parameters that can be tuned."""
+        return ["gamma"] * (self.name != "linear") + ["frequency"] * ("wavelet" in self.name)
+
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
         """Return the kernel matrix, of shape (len(left), len(right))."""
         n_features = left.shape[1]
@@ -103,9 +108,7 @@ def tune_kernel(
 ) -> tuple[Kernel, float, SearchResult]:
     """Search for the kernel parameters and ridge with the lowest leave-one-group-out error."""
     error = GroupError.on_sample(features, targets, searcher.seed)
-    names = [] if kernel.name == "linear" else ["gamma"]
-    if "wavelet" in kernel.name:
-        names.append("frequency")
+    names = kernel.parameters
     bounds = np.array([SEARCH_RANGES[name] for name in ("ridge", *names)])
     start = np.clip([SEARCH_RIDGE, *(getattr(kernel, name) for name in names)], *bounds.T)
 

@@ -35,14 +35,15 @@ def brain_depth(image: Array) -> Array:
     def depth(mask: Array) -> Array:
         return np.asarray(ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1] / side)
 
-    parts, count = ndimage.label(depth(tissue) > THINNEST)
+    thinnest = max(THINNEST, 1 / side)  # less than a pixel would erode nothing
+    parts, count = ndimage.label(depth(tissue) > thinnest)
     if not count:
         return np.zeros(image.shape)
     sizes = np.bincount(parts.ravel())
     cores = (parts > 0) & (sizes[parts] >= SMALLEST_PART * sizes[1:].max())
     # Growing twice as far as they were eroded closes the sulci, so depth is from the outer surface.
-    closed = ndimage.distance_transform_edt(~cores) <= 2 * THINNEST * side
-    return np.asarray((depth(ndimage.binary_fill_holes(closed)) - THINNEST).clip(min=0) * tissue)
+    closed = ndimage.distance_transform_edt(~cores) <= 2 * thinnest * side
+    return np.asarray((depth(ndimage.binary_fill_holes(closed)) - thinnest).clip(min=0) * tissue)
 
 
 def multiscale_retinex(image: Array, radii: Sequence[float], inside: Array | None = None) -> Array:

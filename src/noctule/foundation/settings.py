@@ -27,6 +27,8 @@ class Settings(BaseModel):
             for fault in error.errors():
                 name = UNION_MEMBER.sub("", ".".join(map(str, fault["loc"])))
                 reason = fault["msg"].removeprefix("Value error, ").replace("Input sh", "it sh")
-                reasons[f"{name} = {fault['input']!r}"].append(reason)
+                is_group = isinstance(fault["input"], dict)
+                given = (name or "Together") if is_group else f"{name} = {fault['input']!r}"
+                reasons[given].append(reason)
             faults = (f"{given}: {', or '.join(each)}" for given, each in reasons.items())
             raise error_list("These settings are not valid:", faults) from None

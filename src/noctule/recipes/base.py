@@ -42,6 +42,11 @@ class Recipe(Settings):
         """Whether its features hold a pretrained network's tokens."""
         return False
 
+    @property
+    def search_measure(self) -> str | None:
+        """The metric that its search affects, if that is not the task's main one."""
+        return None
+
     def late_tokens(self, features: Features) -> list[Tensor]:
         """Return a 2D scan's tokens of up to two last layers. They tell what the scan shows."""
         raise NotImplementedError

@@ -96,6 +96,8 @@ def minimize(
         raise InputError(f"max_evaluations is {max_evaluations}; it must be 1 or more.")
     space = Space(bounds, kinds)
     size_option = {} if population is None else {"population": population}
+    if size_option.keys() & (options or {}).keys():
+        raise InputError("The population has a setting of its own. Leave it out of the options.")
     algorithm = make_optimizer(optimizer, space.dimensions, seed, **size_option, **(options or {}))
     if start is not None:
         algorithm.positions[0] = algorithm.best = space.encode(start).astype(algorithm.dtype)
@@ -200,4 +202,7 @@ def check_options(name: str, options: Mapping[str, Any]) -> None:
 def make_optimizer(name: str, dimensions: int, seed: int | None = 0, **options: Any) -> Optimizer:
     """Create an optimiser to use through `ask` and `tell`. `options` set its class's fields."""
     check_options(name, options)
+    for option, value in options.items():
+        if value is not None and value < 0 and "frequency" not in option:
+            raise InputError(f"The {name} option {option} is {value}; it must be 0 or more.")
     return OPTIMIZERS[name](dimensions, np.random.default_rng(seed), **options)

@@ -132,7 +132,7 @@ class Evaluation(ABC):
     def _fold_summary(self, repeat: int, name: str) -> Row:
         cases = [each for each in self.held_out if (each.repeat, each.fold) == (repeat, name)]
         values = replace(self, held_out=cases).measure(np.ones((1, len(cases))))
-        metrics = {key: float(values[key][0]) for key in self.fold_metrics}
+        metrics = {key: float(values[key][0]) for key in self.fold_metrics if key in values}
         return {"repeat": repeat, "fold": name, "count": len(cases), **metrics}
 
 

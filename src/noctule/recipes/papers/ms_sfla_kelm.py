@@ -1,12 +1,13 @@
 """The MS paper: descriptors of a segmented region, and a tuned ELM with a wavelet kernel."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import cache
 from itertools import product
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
 from noctule.elm.kernels import (
@@ -31,6 +32,7 @@ from noctule.features.descriptors import (
 )
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.checkpoint import State
+from noctule.foundation.files import code_checksum
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
 from noctule.recipes.classifiers.base import (
@@ -47,24 +49,34 @@ REGION = "Region of interest"
 LOG_RATIOS = (-0.2, 0.6)  # black and white; a fixed scale keeps how bright a lesion is
 START_FREQUENCY = 0.05  # low, since the descriptors are correlated and their sum varies widely
 
+MAX_RADIUS = 4  # sides of the image; a larger number is surely meant as pixels
+MAX_PICTURES = 16
+
 Radii = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 
 
 class Segmentation(NamedTuple):
     """One way to find the region of interest."""
 
+    brain: bool
     retinex_radii: tuple[float, ...]
     clusters: int
     region_clusters: int
 
+    def __str__(self) -> str:
+        return (
+            f"{'brain' if self.brain else 'whole image'}, radii {list(self.retinex_radii)}, "
+            f"{self.region_clusters} of {self.clusters} clusters"
+        )
+
 
 class MsSflaKelm(ClassifierRecipe):
     descriptors: tuple[Literal["moments", "sfta", "glcm", "lbp", "hog"], ...] = Field(min_length=1)
-    brain: bool = False  # older models segmented the whole image
+    brain: Literal["auto"] | bool = False  # older models segmented the whole image
     cortex: float = Field(0.0, ge=0, lt=0.5)
-    retinex_radii: tuple[Radii, ...] = Field(min_length=1)
-    clusters: tuple[Annotated[int, Field(ge=2, le=16)], ...] = Field(min_length=1)
-    region_clusters: tuple[PositiveInt, ...] = Field(min_length=1)
+    retinex_radii: tuple[Radii, ...]
+    clusters: tuple[Annotated[int, Field(ge=2, le=16)], ...]
+    region_clusters: tuple[PositiveInt, ...]
     calibration_folds: int = Field(3, ge=2)
     moment_order: int = Field(ge=1, le=40)
     thresholds: int = Field(ge=1, le=32)
@@ -91,50 +103,83 @@ class MsSflaKelm(ClassifierRecipe):
     @field_validator("retinex_radii", mode="before")
     @classmethod
     def _one_set_or_several(cls, value: Any) -> Any:
-        is_flat = isinstance(value, list | tuple) and all(map(np.isscalar, value))
-        return [value] if is_flat else value
+        values = value if isinstance(value, list | tuple) else [value]
+        return [values] if all(map(np.isscalar, values)) else values
+
+    @model_validator(mode="after")
+    def _check_segmentations(self) -> Self:
+        if not self.clusters or not self.region_clusters:
+            raise ValueError("clusters and region_clusters each need at least one number")
+        if "brain" not in self.model_fields_set:  # an older model must open, whatever it holds
+            return self
+        if max(map(max, self.retinex_radii)) > MAX_RADIUS:
+            raise ValueError(f"retinex_radii are shares of the image's side, up to {MAX_RADIUS}")
+        if max(self.region_clusters) > min(self.clusters):
+            raise ValueError("region_clusters may not be more than clusters")
+        return self
 
     @property
     def segmentations(self) -> list[Segmentation]:
         """The combinations of settings that a fit chooses from."""
         combinations = product(self.retinex_radii, self.clusters, self.region_clusters)
-        return [Segmentation(*each) for each in combinations]
+        found = [Segmentation(bool(self.brain), *each) for each in dict.fromkeys(combinations)]
+        return [*found, found[0]._replace(brain=False)] if self.brain == "auto" else found
 
     def summary(self) -> str:
-        choice = ""
+        brain = choice = ""
+        if self.brain:
+            brain = (
+                "The brain was found by thresholding and erosion, and its outer "
+                f"{self.cortex:.0%} of the image's side was left out. "
+            )
         if (count := len(self.segmentations)) > 1:
-            choice = f" The best of {count} settings of this step was chosen in training."
+            whole = ", one of which used the whole image," if self.brain == "auto" else ""
+            choice = f" The best of {count} settings of these steps{whole} was chosen in training."
         return (
-            f"{'The brain in each image' if self.brain else 'Each image'} was enhanced by "
-            "multi-scale Retinex and segmented by conditional spatial fuzzy c-means."
-            f"{choice} The bright region was described by "
+            f"{brain}Each image was enhanced by multi-scale Retinex and segmented by conditional "
+            f"spatial fuzzy c-means.{choice} The bright region was described by "
             f"{', '.join(self.descriptors)}, and classified by an extreme learning machine with a "
             f"{self.kernel} kernel. The features to keep were {self.selection.summary()}; the "
             f"kernel's parameters were {self.tuning.summary()}. For calibration, all these choices "
-            f"were repeated in {self.calibration_folds} inner folds of patients."
+            f"were repeated in up to {self.calibration_folds} inner folds of patients."
         )
 
     def stages(self, image: Array) -> dict[str, Array]:
-        return next(self.all_stages(image))
+        """Show the steps of the first segmentation, and the region of each."""
+        names, pictures = self.segmentations, self.segmented(image)
+        shown = {name: picture for name, picture in pictures[0].items() if name != REGION}
+        regions = zip(names[:MAX_PICTURES], pictures, strict=False)
+        return shown | {f"Region: {name}": own[REGION] for name, own in regions}
 
-    def all_stages(self, image: Array) -> Iterator[dict[str, Array]]:
-        """Yield the pictures of each of `segmentations`. They share the steps that they can."""
+    def segmented(self, image: Array) -> list[dict[str, Array]]:
+        """Return the pictures of each of `segmentations`. They share the steps that they can."""
         grey = image.mean(axis=0, dtype=np.float32) / 255
         depth = brain_depth(grey) if self.brain else np.ones_like(grey)
-        inside = depth > self.cortex
-        for radii in self.retinex_radii:
-            ratios = multiscale_retinex(grey, [radius * len(grey) for radius in radii], depth > 0)
-            black, white = LOG_RATIOS if self.brain else (ratios.min(), ratios.max())
-            enhanced = (255 * (ratios - black) / (white - black or 1)).clip(0, 255)
-            enhanced = enhanced.astype(np.uint8) * inside
-            for clusters in self.clusters:
-                labels = spatial_fuzzy_c_means(enhanced, clusters, inside=inside).labels
-                for kept in self.region_clusters:
-                    yield {
-                        "Retinex": enhanced,
-                        "csFCM clusters": labels.astype(np.uint8) * (255 // (clusters - 1)),
-                        REGION: enhanced * (labels >= clusters - kept),
-                    }
+        inside = {True: depth > self.cortex, False: np.ones(grey.shape, bool)}
+
+        @cache
+        def enhanced(brain: bool, radii: tuple[float, ...]) -> Array:
+            pixels = [radius * len(grey) for radius in radii]
+            ratios = multiscale_retinex(grey, pixels, depth > 0 if brain else None)
+            black, white = LOG_RATIOS if brain else (ratios.min(), ratios.max())
+            levels = (255 * (ratios - black) / (white - black or 1)).clip(0, 255)
+            return np.asarray(levels.astype(np.uint8) * inside[brain])
+
+        @cache
+        def labels(brain: bool, radii: tuple[float, ...], count: int) -> Array:
+            return spatial_fuzzy_c_means(enhanced(brain, radii), count, inside=inside[brain]).labels
+
+        def pictures(
+            brain: bool, radii: tuple[float, ...], count: int, kept: int
+        ) -> dict[str, Array]:
+            levels, clusters = enhanced(brain, radii), labels(brain, radii, count)
+            return {
+                "Retinex": levels,
+                "csFCM clusters": clusters.astype(np.uint8) * (255 // (count - 1)),
+                REGION: levels * (clusters >= count - kept),
+            }
+
+        return [pictures(*each) for each in self.segmentations]
 
     def extractor(self, runtime: Runtime) -> Extractor:
         moments, fractals = (
@@ -150,7 +195,7 @@ class MsSflaKelm(ClassifierRecipe):
 
         def extract(images: Tensor) -> Features:
             """Each descriptor's array is (images, segmentations, values)."""
-            regions = [[each[REGION] for each in self.all_stages(view)] for view in images.numpy()]
+            regions = [[each[REGION] for each in self.segmented(view)] for view in images.numpy()]
             return {
                 name: torch.from_numpy(
                     np.array([[*map(descriptors[name], own)] for own in regions], np.float32)
@@ -158,9 +203,9 @@ class MsSflaKelm(ClassifierRecipe):
                 for name in self.descriptors
             }
 
-        region = (self.brain, self.cortex, self.segmentations)
+        region = (self.cortex, self.segmentations)
         described = (self.descriptors, self.moment_order, self.thresholds, self.relative)
-        return Extractor(extract, repr((self.method, region, described)))
+        return Extractor(extract, repr((code_checksum(), region, described)))
 
     def embedding(self, features: Features) -> Mapping[str, Tensor]:
         return {name: features[name][:, 0].mean(0) for name in self.descriptors}
@@ -211,12 +256,12 @@ class MsSflaKelm(ClassifierRecipe):
         kernel, ridge, tuning = tune_kernel(centres, targets, kernel, searcher)
         readout = kernel_readout(kernel(centres, centres), targets, ridge)
         widths = [training.samples[0].features[name].shape[2] for name in self.descriptors]
-        chosen = [[name, str(value)] for name, value in self.segmentations[best]._asdict().items()]
+        chosen = [["segmentation", str(self.segmentations[best])]]
         chosen += [
             [name, f"{int(own.sum())} of {len(own)}"]
             for name, own in zip(self.descriptors, kept.split(widths), strict=True)
         ]
-        tuned = {"gamma": kernel.gamma, "frequency": kernel.frequency, "ridge": ridge}
+        tuned = {name: getattr(kernel, name) for name in kernel.parameters} | {"ridge": ridge}
         chosen += [[name, f"{value:.3g}"] for name, value in tuned.items()]
         title = "Chosen segmentation, features and kernel"
         notes = {

@@ -73,6 +73,10 @@ class VggElm(CandidateRecipe):
             "candidate spots, with the threshold that maximised F1 in inner folds of patients."
         )
 
+    @property
+    def search_measure(self) -> str | None:
+        return "patch_accuracy" if self.finder_nodes else None
+
     def find_weights(self, runtime: Runtime) -> None:
         runtime.weights.find(BACKBONE)
 
@@ -91,8 +95,9 @@ class VggElm(CandidateRecipe):
         if not self.finder_nodes:
             return examples
         # The finder also sees plain tissue, since `--region` asks it about every voxel.
-        points = torch.cat([candidates["points"], centres[~on_lesion]]).numpy()
-        parts = [candidates["features"], windows[~on_lesion]]
+        is_plain = torch.from_numpy(reference.match(centres.numpy()) == 0)
+        points = torch.cat([candidates["points"], centres[is_plain]]).numpy()
+        parts = [candidates["features"], windows[is_plain]]
         for implanted, found in implanted_spots(image, self.implants, self.candidates, self.sign):
             parts.append(self._features(implanted, found, runtime))
         rows = torch.cat(parts)
@@ -106,12 +111,14 @@ class VggElm(CandidateRecipe):
         rows = rows.to(hardware.device, torch.float32)
         targets = Targets.balanced(positive.long(), training.groups[owners], 2, hardware.device)
         validation = training.validation_split(VALIDATION_SHARE)[owners]
+        # If either side lacks lesions, the search falls back on the training error.
+        validation &= bool(positive[validation].any() and positive[~validation].any())
         layer, result = search_layer(
             rows,
             targets,
             self.elm,
             training.searcher(self),
-            validation & ~validation.all(),
+            validation,
             hardware,
         )
 

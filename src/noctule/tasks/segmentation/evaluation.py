@@ -20,7 +20,7 @@ CLASS_METRICS = ("dice", "f1", "hausdorff_95", "surface_distance", "volume_bias"
 class LesionEvaluation(Evaluation):
     """Lesions are pooled over the repeats, so each case is one row in each repeat."""
 
-    fold_metrics = ("f1", "dice")
+    fold_metrics = ("f1", "dice", "patch_accuracy")
 
     @cached_property
     def groups(self) -> Array:
