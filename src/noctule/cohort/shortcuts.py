@@ -104,7 +104,7 @@ def find_confounds(cohort: Cohort, sides: Sequence[Side]) -> list[Confound]:
 
 def _shortcut(cohort: Cohort, cue: Cue, test: _Test) -> Shortcut:
     def examples(member: int) -> list[str]:
-        rows = np.flatnonzero(test.side.member == member)
+        rows = np.flatnonzero(test.side.member == member).tolist()
         return [cohort.cases[row].path for row in rows[:: max(1, len(rows) // EXAMPLES)][:EXAMPLES]]
 
     label = test.side.label

@@ -61,7 +61,9 @@ def fit_blocks(
         _add_distances(total, block[rows], 1.0)
 
     def kernel_of(values: Array) -> Tensor:
-        return torch.tensordot(-torch.from_numpy(values[:-1]).to(distances), distances, 1).exp_()
+        return torch.exp_(
+            torch.tensordot(-torch.from_numpy(values[:-1]).to(distances), distances, 1)
+        )
 
     def cost(values: Array) -> float:
         scores = kernel_readout(kernel_of(values), sampled, values[-1]).out_of_fold

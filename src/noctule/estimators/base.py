@@ -171,7 +171,7 @@ def _row_ids(X: Array) -> Array:
     """Return an id for each row. Identical rows share one, whatever the order of the rows."""
     words = X.view(np.uint32)
     factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
-    return np.unique(np.einsum("ij,j->i", words, factors), return_inverse=True)[1]
+    return np.asarray(np.unique(np.einsum("ij,j->i", words, factors), return_inverse=True)[1])
 
 
 def _merge_groups(row_ids: Array, groups: Any) -> Array:

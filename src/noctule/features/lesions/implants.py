@@ -50,7 +50,7 @@ def _spot(offsets: list[Array], spacing: Array, random: np.random.Generator) -> 
     sharp centre and the bright rim that real microbleeds have.
     """
     radii = LARGE_RADII_MM if random.random() < LARGE_SHARE else SMALL_RADII_MM
-    radius = np.exp(random.uniform(*map(np.log, radii)))
+    radius = np.exp(random.uniform(np.log(radii[0]), np.log(radii[1])))
     contrast = random.uniform(*CONTRASTS) + CONTRAST_PER_MM * (radius - SMALL_RADII_MM[0])
     shifts = random.uniform(-0.5, 0.5, 3) * spacing
     z, y, x = (axis.ravel() - shift for axis, shift in zip(offsets, shifts, strict=True))

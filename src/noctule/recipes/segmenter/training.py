@@ -78,7 +78,7 @@ class Trainer:
         steps = range(number * ROUND_STEPS, min((number + 1) * ROUND_STEPS, total))
         mistakes = state["mistakes"].cpu().numpy()
         patches, places = self._draw(rows, len(steps) * batch, mistakes, random)
-        order = random.permutation(len(places))
+        order = torch.from_numpy(random.permutation(len(places)))
         batches = (
             (step, rate * rate_share(step, total), Patches(*(each[own] for each in patches)))
             for step, own in zip(steps, order.reshape(-1, batch), strict=True)

@@ -63,7 +63,7 @@ def roc_band(member: Array, groups: Array, ends: Array, rates: Array) -> list[Sp
     The rows run from the highest score down, and `ends` are the last rows of the thresholds.
     """
     patients, curves = np.unique(groups, return_inverse=True)[1], []
-    for drawn in resample(patients.max() + 1, np.random.default_rng(0)):
+    for drawn in resample(int(patients.max()) + 1, np.random.default_rng(0)):
         found, false = (
             (drawn[:, patients] * rows).cumsum(1)[:, ends] for rows in (member, ~member)
         )

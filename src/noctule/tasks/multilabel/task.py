@@ -91,7 +91,7 @@ class Multilabel(CaseTask):
         """Return each case's rarest finding, counted from 1, or 0 if it has none."""
         present = values == 1
         rarest = np.where(present, present.sum(0), np.inf).argmin(1)
-        return np.where(present.any(1), rarest + 1, 0)
+        return np.asarray(np.where(present.any(1), rarest + 1, 0))
 
     def check_folds(self, cohort: Cohort, values: Array, plan: list[Fold]) -> None:
         for name, column in zip(self.findings, values.T, strict=True):

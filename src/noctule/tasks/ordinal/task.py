@@ -88,7 +88,7 @@ class Ordinal(LabelTask):
         state = {name: torch.tensor(each, dtype=torch.float32) for name, each in arrays.items()}
         logits = self._logits(state, torch.from_numpy(scores)).numpy()
         fitted = fit_calibration(logits[:, occurs], labels, groups, shares[occurs])
-        return {**state, "gain": fitted["gain"], "offsets": fitted["offsets"][ranks]}
+        return {**state, "gain": fitted["gain"], "offsets": fitted["offsets"][ranks.tolist()]}
 
     def outputs(self, calibration: State, scores: Tensor) -> dict[str, Tensor]:
         probabilities = calibrate(calibration, self._logits(calibration, scores))[1]

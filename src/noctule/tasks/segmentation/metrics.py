@@ -222,7 +222,7 @@ def _band_sums(scan: ScanScore, low: float, high: float) -> list[float]:
     return [
         own.sum(),
         is_found[own].sum(),
-        is_false.sum(),
+        int(is_false.sum()),
         (2 * overlap / (true + outlined))[own].sum(),
         touched.sum(),
         distances[touched].sum(),
