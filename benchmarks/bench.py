@@ -91,11 +91,15 @@ class Bench:
         rows = [row for row in self.rows("chest-xray") if row["label"] != "covid19"]
         return self.sheet("pneumonia", rows)
 
-    def two_folds(self, data, recipe, **options):
-        """A planned run, and the evaluation of only the first two of its five folds."""
+    def two_folds(self, data, recipe, work=None, **options):
+        """A planned run, and the evaluation of its first two folds, without a final model.
+
+        Calls with the same `work` folder share their trained networks.
+        """
         options = TrainOptions(data=data, out=self.scratch, **options)
-        planned = PlannedRun.of(load_recipe(recipe), load_cohort(data, options), options, None)
-        task, work = planned.runner.task, Path(tempfile.mkdtemp(dir=self.scratch))
+        recipe = load_recipe(recipe, options.set)
+        planned = PlannedRun.of(recipe, load_cohort(data, options), options, None)
+        task, work = planned.runner.task, work or Path(tempfile.mkdtemp(dir=self.scratch))
         result = planned.runner.cross_validate(planned.cohort, planned.plan[1:3], work)
         return planned, task.evaluation_type(task, [*result.test, *result.out_of_fold])
 

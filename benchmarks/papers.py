@@ -1,7 +1,10 @@
 """The two papers that train networks, with their ablations and controls."""
 
+from benchmarks.bench import table
+from noctule.reporting.blocks import with_interval
+
 BACKBONES = ("resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "vgg16.tv_in1k")
-COVID = ["bcnnc:optimizer=none", "bcnnc", "mfbcnnc", "bcnnc:optimizer=random"]
+SEARCHES = ("none", "bbo", "momentum-bbo", "random")
 
 
 def rbebt(bench):
@@ -20,12 +23,25 @@ def rbebt_backbones(bench):
 
 def covid_lenet(bench):
     """LeNet-5 on normal against pneumonia: stock, BBO, momentum BBO and random search."""
-    bench.compare("covid-lenet5", bench.pneumonia(), COVID)
+    recipes = ["bcnnc:optimizer=none", "bcnnc", "mfbcnnc", "bcnnc:optimizer=random"]
+    bench.compare("covid-lenet5", bench.pneumonia(), recipes)
 
 
 def _covid_large(bench, network, **settings):
     settings |= {"network": network, "epochs": 4, "trial_epochs": 2, "learning_rate": 0.0003}
-    bench.compare(f"covid-{network}", bench.pneumonia(), COVID, folds=2, set=settings)
+    work, key, done = bench.work / f"covid-{network}", "balanced_accuracy", []
+    work.mkdir(parents=True, exist_ok=True)
+
+    def row(optimizer):
+        options = {"folds": 2, "no_sites": True, "set": settings | {"optimizer": optimizer}}
+        done.append(bench.two_folds(bench.pneumonia(), "bcnnc", work, **options)[1])
+        gain = done[-1].difference(done[0], key, 2, len(SEARCHES) - 1, 0)
+        return [
+            optimizer,
+            *(with_interval(e, "{:.1%}") for e in (done[-1].estimates(0)[key], gain)),
+        ]
+
+    table(["Search", "Balanced accuracy", "Gain"], map(row, SEARCHES))
 
 
 def covid_resnet(bench):
