@@ -94,8 +94,9 @@ def store(folder, work, names):
     write_lesions(work / "new", 2, radii=(2, 4), shape=(56, 52, 20), seed=1)
     study = [row | {"region": REGION} for row in write_study(work / "study", patients=24)]
     folder.mkdir(parents=True, exist_ok=True)
-    shutil.copy(work / "new/images/2.png", folder / "image.png")
-    shutil.copy(work / "new/1.nii.gz", folder / "volume.nii.gz")
+    if not (folder / "answers.json").exists():  # earlier answers belong to the earlier scans
+        shutil.copy(work / "new/images/2.png", folder / "image.png")
+        shutil.copy(work / "new/1.nii.gz", folder / "volume.nii.gz")
     for name, settings in recipes.items():
         data = volumes if name in BRIEF_FINDERS else images
         options = {"recipe": name}
