@@ -22,9 +22,9 @@ def rbebt_backbones(bench):
 
 
 def covid_lenet(bench):
-    """LeNet-5 on normal against pneumonia: stock, BBO, momentum BBO and random search."""
+    """LeNet-5 on chest-xray: stock, BBO, momentum BBO and random search."""
     recipes = ["bcnnc:optimizer=none", "bcnnc", "mfbcnnc", "bcnnc:optimizer=random"]
-    bench.compare("covid-lenet5", bench.pneumonia(), recipes)
+    bench.compare("covid-lenet5", bench.data / "chest-xray", recipes)
 
 
 def _covid_large(bench, network, **settings):
@@ -45,7 +45,7 @@ def _covid_large(bench, network, **settings):
 
 
 def covid_resnet(bench):
-    """The same for ResNet-18, cut to fit 2 cores: 128 pixels, 2 folds, 16 candidates."""
+    """ResNet-18 on normal against pneumonia: 128 pixels, 2 folds, 16 candidates."""
     _covid_large(bench, "resnet18", size=128, evaluations=16, population=4)
 
 
