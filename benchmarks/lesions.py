@@ -59,7 +59,7 @@ def microbleed_searches(bench):
         "vgg-elm-cba",
         *(f"vgg-elm-gba:optimizer={name}" for name in ("bat", "none", "random")),
     ]
-    settings = {"candidates": 20, "finder_nodes": 0}
+    settings = {"candidates": 20, "finder_nodes": 20, "implants": 0}  # whole scans get little time
     metrics = bench.compare("vgg-searches", bench.data / "microbleeds", variants, set=settings)
     _table({run["name"]: run for run in metrics["recipes"]})
 
