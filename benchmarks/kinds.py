@@ -1,5 +1,6 @@
 """Which scans `predict` withholds."""
 
+from itertools import batched
 from statistics import fmean
 
 import numpy as np
@@ -12,7 +13,6 @@ from noctule.features.extraction import FeatureLoader
 from noctule.features.kinds import KINDS, appearance_features, kind_features
 from noctule.foundation.checkpoint import nest
 from noctule.foundation.hardware import choose_hardware
-from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime, Weights
 from noctule.recipes.catalogue import load_recipe
 from noctule.scans.views import prepare_views
@@ -91,7 +91,7 @@ def _described(bench, data, column, recipe):
         return [nest(**{KINDS: own}) for own in found]
 
     with open_cache() as cache:
-        return rows, [each for part in runtime.map(describe, batches(rows, 8)) for each in part]
+        return rows, [each for part in runtime.map(describe, batched(rows, 8)) for each in part]
 
 
 BENCHMARKS = [kinds]

@@ -8,8 +8,8 @@ from PIL import Image
 
 import noctule
 from benchmarks.bench import table
+from noctule.features.bright_regions import REGION
 from noctule.recipes.catalogue import load_recipe
-from noctule.recipes.papers.ms_sfla_kelm import REGION
 from noctule.scans.views import prepare_views, resize
 
 RECIPE = "ms-sfla-kelm"

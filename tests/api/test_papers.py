@@ -7,7 +7,7 @@ from support import BRIEF, BRIEF_FINDERS, save
 import noctule
 from noctule import InputError
 from noctule.cohort.phantoms import write_lesions
-from noctule.recipes.catalogue import load_recipe
+from noctule.recipes.catalogue import build_recipe, load_recipe
 from noctule.recipes.papers import rbebt
 from noctule.recipes.papers.ms_sfla_kelm import RECIPE as MsSflaKelm
 
@@ -86,6 +86,11 @@ def test_a_finding_outside_any_brain_is_not_lost(tmp_path):
 def test_settings_that_make_no_sense_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         load_recipe("ms-sfla-kelm", settings)
+
+
+def test_a_stored_model_opens_with_settings_that_are_now_refused():
+    stored = load_recipe("ms-sfla-kelm").model_dump(mode="json") | {"retinex_radii": [15, 80]}
+    assert build_recipe(stored).retinex_radii == ((15, 80),)
 
 
 def test_single_and_repeated_values_give_one_segmentation():

@@ -13,7 +13,7 @@ from noctule import InputError
 from noctule.networks import training
 from noctule.networks.backbone import Backbone
 from noctule.networks.runtime import Weights
-from noctule.recipes.catalogue import load_recipe, recipe_summaries
+from noctule.recipes.catalogue import build_recipe, load_recipe, recipe_summaries
 from noctule.recipes.classifiers import finetune
 from noctule.scans.views import prepare_views
 
@@ -48,7 +48,8 @@ SETTINGS = {
 def test_every_recipe_loads_and_survives_its_own_file(name, tmp_path):
     recipe = load_recipe(name)
     (tmp_path / "recipe.toml").write_text(recipe.toml(), "utf-16")
-    assert load_recipe(tmp_path / "recipe.toml") == recipe
+    assert load_recipe(tmp_path / "recipe.toml").model_dump() == recipe.model_dump()
+    assert build_recipe(recipe.model_dump(mode="json")).toml() == recipe.toml()  # as if stored
 
 
 def test_a_default_in_a_class_is_that_of_the_recipes_files():

@@ -8,12 +8,12 @@ from support import texture
 
 from noctule.features.bright_regions import (
     FLOOR,
+    REGION,
     brain_depth,
     multiscale_retinex,
     spatial_fuzzy_c_means,
 )
 from noctule.recipes.catalogue import load_recipe
-from noctule.recipes.papers.ms_sfla_kelm import REGION
 
 ROWS, COLUMNS = np.indices((128, 128)) - 63.5
 RADIUS = np.hypot(ROWS, COLUMNS)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from noctule.foundation.files import csv_line, write_atomically
 from noctule.foundation.hardware import choose_hardware, explaining_gpu_memory
 from noctule.foundation.progress import tracked
 from noctule.foundation.types import Array, Row
-from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime, Weights
 from noctule.options import EmbedOptions, Layout, SheetOptions, as_tuple, command, option_values
 from noctule.recipes.catalogue import load_recipe
@@ -81,7 +80,7 @@ def embed(options: EmbedOptions) -> Embedding:
     size = 1 if 3 in inputs.dimensions else runtime.hardware.batch_size
     workers = reading_workers([source for case in cases for source in case.sources])
     with open_cache() as cache:
-        rows = runtime.map(partial(_rows, inputs, cache), batches(cases, size), workers)
+        rows = runtime.map(partial(_rows, inputs, cache), batched(cases, size), workers)
         done = list(tracked(chain.from_iterable(rows), "Features", len(cases), options.progress))
     found = {name: len(each) for vectors, _ in done for name, each in vectors.items()}
     prefixes = [branch.prefix for branch in inputs.branches]

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from noctule.cohort.variables import with_tag_columns
 from noctule.foundation.errors import InputError, count, error_list
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array
-from noctule.foundation.workers import batches, in_parallel
+from noctule.foundation.workers import in_parallel
 from noctule.options import Layout
 from noctule.scans.masks.classes import parse_classes
 from noctule.scans.reading import UnreadableError, reading_workers
@@ -122,7 +122,7 @@ def read_cohort(listed: Listing, layout: Layout, progress: Progress) -> Cohort:
         listed = replace(listed, cases=[c.with_target(mask_classes=classes) for c in listed.cases])
     workers = reading_workers([s for case in listed.cases for s in case.sources])
     total = len(listed.cases)
-    work = batches(listed.cases, min(MAX_BATCH, total // MIN_BATCHES + 1))
+    work = batched(listed.cases, min(MAX_BATCH, total // MIN_BATCHES + 1))
     read = partial(profile_case, heading="".join(listed.headings.get("roi", ())))
     done = in_parallel(lambda batch: list(map(read, batch)), work, workers)
     results = tracked(chain.from_iterable(done), "Reading", total, progress)

@@ -6,6 +6,8 @@ Multi-scale Retinex evens out the brightness, and conditional spatial fuzzy c-me
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +15,8 @@ from scipy import ndimage
 from noctule.foundation.types import Array
 from noctule.scans.views import BACKGROUND_LEVEL, gaussian_matrix
 
+REGION = "Region of interest"
+LOG_RATIOS = (-0.2, 0.6)  # black and white; a fixed scale keeps how bright a lesion is
 FLOOR = 0.05  # added to values in [0, 1], to avoid log 0 and not to magnify background noise
 LEVELS = 256
 TOLERANCE = 1e-3  # clustering stops when no centre moves by this many grey levels
@@ -20,6 +24,52 @@ MAX_ITERATIONS = 1000
 DARKEST_TISSUE = 0.6  # of the median in the image's middle; bone and fluid are darker in FLAIR
 THINNEST = 0.02  # half the thickness of the scalp, as a share of the image's side
 SMALLEST_PART = 0.1  # of the largest; a low slice cuts the brain into several parts
+
+
+class Segmentation(NamedTuple):
+    """One way to find the region of interest."""
+
+    brain: bool
+    retinex_radii: tuple[float, ...]
+    clusters: int
+    region_clusters: int
+
+    def __str__(self) -> str:
+        return (
+            f"{'brain' if self.brain else 'whole image'}, radii {list(self.retinex_radii)}, "
+            f"{self.region_clusters} of {self.clusters} clusters"
+        )
+
+
+def segment(grey: Array, ways: Sequence[Segmentation], cortex: float) -> list[dict[str, Array]]:
+    """Return the uint8 pictures of each way's steps. The ways share the steps that they can.
+
+    `cortex` is the share of the image's side that is peeled off the brain.
+    """
+    depth = brain_depth(grey) if any(way.brain for way in ways) else np.ones_like(grey)
+    inside = {True: depth > cortex, False: np.ones(grey.shape, bool)}
+
+    @cache
+    def enhanced(brain: bool, radii: tuple[float, ...]) -> Array:
+        pixels = [radius * len(grey) for radius in radii]
+        ratios = multiscale_retinex(grey, pixels, depth > 0 if brain else None)
+        black, white = LOG_RATIOS if brain else (ratios.min(), ratios.max())
+        levels = (255 * (ratios - black) / (white - black or 1)).clip(0, 255)
+        return np.asarray(levels.astype(np.uint8) * inside[brain])
+
+    @cache
+    def labels(brain: bool, radii: tuple[float, ...], count: int) -> Array:
+        return spatial_fuzzy_c_means(enhanced(brain, radii), count, inside=inside[brain]).labels
+
+    def pictures(brain: bool, radii: tuple[float, ...], count: int, kept: int) -> dict[str, Array]:
+        levels, clusters = enhanced(brain, radii), labels(brain, radii, count)
+        return {
+            "Retinex": levels,
+            "csFCM clusters": clusters.astype(np.uint8) * (255 // (count - 1)),
+            REGION: levels * (clusters >= count - kept),
+        }
+
+    return [pictures(*way) for way in ways]
 
 
 def brain_depth(image: Array) -> Array:

@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from itertools import islice
 
 from threadpoolctl import threadpool_limits
 
@@ -59,12 +58,6 @@ def stop_if_abandoned() -> None:
     """Raise `CancelledError` if this job's result is no longer wanted, as after Ctrl-C."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError
-
-
-def batches[Item](items: Iterable[Item], size: int) -> Iterable[list[Item]]:
-    """Yield lists of `size` items. The last list may be shorter."""
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def child_seed(seed: int, *job: str | int) -> int:

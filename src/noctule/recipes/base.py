@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-import tomli_w
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from noctule.foundation.settings import Settings
 from noctule.foundation.types import Array
 from noctule.foundation.workers import child_seed
 from noctule.networks.runtime import Runtime
+from noctule.recipes.catalogue import recipe_file
 from noctule.search.searcher import Searcher
 from noctule.validation.splits import grouped_folds, hold_out
 
@@ -33,6 +33,9 @@ class Recipe(Settings):
     family: ClassVar[str]  # each task names the family of the recipes that can serve it
     citations: ClassVar[tuple[str, ...]] = ()
     distributes_itself: ClassVar[bool] = False  # it sends a cluster its own jobs, not whole folds
+
+    def check(self) -> None:
+        """Refuse settings for new work. A stored model skips this, since it must always open."""
 
     def find_weights(self, runtime: Runtime) -> None:
         """Find the pretrained weights that training needs, before the long work starts."""
@@ -53,7 +56,7 @@ class Recipe(Settings):
 
     def toml(self) -> str:
         """Return the settings as a file that `--recipe` takes."""
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_unset=True))
+        return recipe_file(self.model_dump(mode="json"))
 
     @abstractmethod
     def summary(self) -> str:

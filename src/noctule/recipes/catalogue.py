@@ -48,7 +48,9 @@ def load_recipe(source: str | os.PathLike[str], *changes: Changes) -> Recipe:
         _assign(values, key, value)
     if own_options:
         _drop_foreign_options(values["search"], own_options)
-    return build_recipe(values)
+    recipe = build_recipe(values)
+    recipe.check()
+    return recipe
 
 
 def build_recipe(values: Mapping[str, Any]) -> Recipe:
@@ -59,6 +61,21 @@ def build_recipe(values: Mapping[str, Any]) -> Recipe:
     module = importlib.import_module(f"{__package__}.{FILES[name].parent.name}.{method}")
     recipe: Recipe = module.RECIPE.of(**{**values, "method": method})
     return recipe
+
+
+def recipe_file(values: Mapping[str, Any]) -> str:
+    """Return a recipe's settings as TOML, without those that the built-in does not offer."""
+    import tomli_w
+
+    def offered(table: Mapping[str, Any], built_in: Mapping[str, Any]) -> dict[str, Any]:
+        kept = {
+            key: offered(table[key], own) if isinstance(own, dict) else table[key]
+            for key, own in built_in.items()
+            if key != "options"
+        }
+        return kept | ({"options": table["options"]} if table.get("options") else {})
+
+    return tomli_w.dumps(offered(values, tomllib.loads(recipe_text(values["recipe"]))))
 
 
 def parse_value(text: str) -> Any:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from noctule.foundation.errors import InputError, count
 from noctule.foundation.files import code_checksum
 from noctule.foundation.progress import Progress, silent, tracked
 from noctule.foundation.types import Array, Row
-from noctule.foundation.workers import batches, worker_count
+from noctule.foundation.workers import worker_count
 from noctule.networks.runtime import Runtime
 from noctule.options import OutputOptions
 from noctule.recipes.base import Sample, Training
@@ -148,7 +148,7 @@ class Runner:
         cases = [(cohort.cases[row], cohort.profiles[row]) for row in rows]
         with open_cache() as cache:
             prepare = partial(self.task.prepare, cache=cache)
-            prepared = self._mapper(cohort.cases)(prepare, batches(cases, self.task.batch_size))
+            prepared = self._mapper(cohort.cases)(prepare, batched(cases, self.task.batch_size))
             return [
                 Sample(store.keep(each.features), store.keep(each.targets), each.stratum)
                 for each in tracked(

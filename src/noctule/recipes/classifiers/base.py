@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import batched
 from typing import Any, ClassVar, Self
 
 import torch
@@ -13,7 +14,6 @@ from noctule.features.extraction import Extractor, Features
 from noctule.foundation.checkpoint import State
 from noctule.foundation.errors import InputError
 from noctule.foundation.types import Array
-from noctule.foundation.workers import batches
 from noctule.networks.runtime import Runtime
 from noctule.recipes.base import Recipe, Training
 from noctule.scans.views import ViewSettings
@@ -129,5 +129,5 @@ class ClassifierRecipe(Recipe, ABC):
 def stacked(scans: Sequence[Features], device: torch.device) -> Iterator[Features]:
     """Yield batches for a `Scorer`. Volumes differ in their number of views, so each goes alone."""
     is_flat = all(len(next(iter(scan.values()))) == 1 for scan in scans)
-    for batch in batches(scans, SCORED_TOGETHER if is_flat else 1):
+    for batch in batched(scans, SCORED_TOGETHER if is_flat else 1):
         yield {name: torch.stack([scan[name] for scan in batch]).to(device) for name in batch[0]}

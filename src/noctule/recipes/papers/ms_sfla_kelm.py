@@ -1,13 +1,12 @@
 """The MS paper: descriptors of a segmented region, and a tuned ELM with a wavelet kernel."""
 
 from collections.abc import Mapping
-from functools import cache
 from itertools import product
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor
 
 from noctule.elm.kernels import (
@@ -20,7 +19,7 @@ from noctule.elm.kernels import (
 )
 from noctule.elm.preprocessing import fit_scaling, standardise
 from noctule.elm.readout import kernel_readout
-from noctule.features.bright_regions import brain_depth, multiscale_retinex, spatial_fuzzy_c_means
+from noctule.features.bright_regions import REGION, Segmentation, segment
 from noctule.features.descriptors import (
     glcm,
     hog,
@@ -32,6 +31,7 @@ from noctule.features.descriptors import (
 )
 from noctule.features.extraction import Extractor, Features
 from noctule.foundation.checkpoint import State
+from noctule.foundation.errors import InputError
 from noctule.foundation.files import code_checksum
 from noctule.foundation.types import Array
 from noctule.networks.runtime import Runtime
@@ -45,29 +45,12 @@ from noctule.recipes.classifiers.base import (
 )
 from noctule.search.searcher import SearchSettings, search_note
 
-REGION = "Region of interest"
-LOG_RATIOS = (-0.2, 0.6)  # black and white; a fixed scale keeps how bright a lesion is
 START_FREQUENCY = 0.05  # low, since the descriptors are correlated and their sum varies widely
 
 MAX_RADIUS = 4  # sides of the image; a larger number is surely meant as pixels
 MAX_PICTURES = 16
 
 Radii = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
-
-
-class Segmentation(NamedTuple):
-    """One way to find the region of interest."""
-
-    brain: bool
-    retinex_radii: tuple[float, ...]
-    clusters: int
-    region_clusters: int
-
-    def __str__(self) -> str:
-        return (
-            f"{'brain' if self.brain else 'whole image'}, radii {list(self.retinex_radii)}, "
-            f"{self.region_clusters} of {self.clusters} clusters"
-        )
 
 
 class MsSflaKelm(ClassifierRecipe):
@@ -106,17 +89,13 @@ class MsSflaKelm(ClassifierRecipe):
         values = value if isinstance(value, list | tuple) else [value]
         return [values] if all(map(np.isscalar, values)) else values
 
-    @model_validator(mode="after")
-    def _check_segmentations(self) -> Self:
+    def check(self) -> None:
         if not self.clusters or not self.region_clusters:
-            raise ValueError("clusters and region_clusters each need at least one number")
-        if "brain" not in self.model_fields_set:  # an older model must open, whatever it holds
-            return self
+            raise InputError("clusters and region_clusters each need at least one number.")
         if max(map(max, self.retinex_radii)) > MAX_RADIUS:
-            raise ValueError(f"retinex_radii are shares of the image's side, up to {MAX_RADIUS}")
+            raise InputError(f"retinex_radii are shares of the image's side, up to {MAX_RADIUS}.")
         if max(self.region_clusters) > min(self.clusters):
-            raise ValueError("region_clusters may not be more than clusters")
-        return self
+            raise InputError("region_clusters may not be more than clusters.")
 
     @property
     def segmentations(self) -> list[Segmentation]:
@@ -152,34 +131,8 @@ class MsSflaKelm(ClassifierRecipe):
         return shown | {f"Region: {name}": own[REGION] for name, own in regions}
 
     def segmented(self, image: Array) -> list[dict[str, Array]]:
-        """Return the pictures of each of `segmentations`. They share the steps that they can."""
-        grey = image.mean(axis=0, dtype=np.float32) / 255
-        depth = brain_depth(grey) if self.brain else np.ones_like(grey)
-        inside = {True: depth > self.cortex, False: np.ones(grey.shape, bool)}
-
-        @cache
-        def enhanced(brain: bool, radii: tuple[float, ...]) -> Array:
-            pixels = [radius * len(grey) for radius in radii]
-            ratios = multiscale_retinex(grey, pixels, depth > 0 if brain else None)
-            black, white = LOG_RATIOS if brain else (ratios.min(), ratios.max())
-            levels = (255 * (ratios - black) / (white - black or 1)).clip(0, 255)
-            return np.asarray(levels.astype(np.uint8) * inside[brain])
-
-        @cache
-        def labels(brain: bool, radii: tuple[float, ...], count: int) -> Array:
-            return spatial_fuzzy_c_means(enhanced(brain, radii), count, inside=inside[brain]).labels
-
-        def pictures(
-            brain: bool, radii: tuple[float, ...], count: int, kept: int
-        ) -> dict[str, Array]:
-            levels, clusters = enhanced(brain, radii), labels(brain, radii, count)
-            return {
-                "Retinex": levels,
-                "csFCM clusters": clusters.astype(np.uint8) * (255 // (count - 1)),
-                REGION: levels * (clusters >= count - kept),
-            }
-
-        return [pictures(*each) for each in self.segmentations]
+        """Return the pictures of each of `segmentations`."""
+        return segment(image.mean(axis=0, dtype=np.float32) / 255, self.segmentations, self.cortex)
 
     def extractor(self, runtime: Runtime) -> Extractor:
         moments, fractals = (
