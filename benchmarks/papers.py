@@ -16,9 +16,13 @@ def rbebt(bench):
 
 
 def rbebt_backbones(bench):
-    """RBEBT's other backbones on tumour-folders, at 96 pixels."""
+    """RBEBT's other backbones on tumour-folders at 96 pixels, with two learning rates."""
     recipes = ["rbebt", *(f"rbebt:backbone={name}" for name in BACKBONES)]
-    bench.compare("rbebt-backbones", bench.data / "tumour-folders", recipes, set={"size": 96})
+    data, settings = bench.data / "tumour-folders", {"size": 96}
+    bench.compare("rbebt-backbones", data, recipes, set=settings)
+    # VGG-16 is left out, because it takes three times as long as all the others.
+    settings |= {"learning_rate": 0.002}
+    bench.compare("rbebt-backbones-higher-rate", data, recipes[:-1], set=settings)
 
 
 def covid_lenet(bench):
