@@ -143,16 +143,15 @@ def test_every_scan_gives_negative_windows(side):
     assert on_lesion.tolist() == mask[*points.T].tolist() == [True] * side**2 + [False] * 20
 
 
-def test_fc8_of_a_window_is_the_output_of_vgg():
+@pytest.mark.parametrize("size", [96, 224])
+def test_fc8_of_a_window_is_the_output_of_vgg(size):
     runtime = Runtime(choose_hardware("cpu", "float32"), Weights())
     image = image_of(texture(0, (60, 60, 2)))
     points = torch.tensor([[1, 30, 20]])
-    ours = load_recipe("vgg-elm-gba", {"input_size": 224}).extract(image, runtime, points)[
-        "features"
-    ]
-    vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], 224, runtime.hardware).get()
-    expected = vgg.network(vgg.normalise(cut_windows(image, points, 41, 0.25, 224)))
-    torch.testing.assert_close(ours.float(), expected, atol=0.01, rtol=0)
+    ours = load_recipe("vgg-elm-gba", {"input_size": size}).extract(image, runtime, points)
+    vgg = FrozenBackbone(runtime.weights.pinned["vgg16.tv_in1k"], size, runtime.hardware).get()
+    expected = vgg.network(vgg.normalise(cut_windows(image, points, 41, 0.25, size)))
+    torch.testing.assert_close(ours["features"].float(), expected, atol=0.01, rtol=0)
 
 
 @given(st.integers(0, 400), st.integers(0, 400), st.integers(2, 500))

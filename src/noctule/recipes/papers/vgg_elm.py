@@ -1,6 +1,7 @@
 """VGG-ELM-BAC (Lu et al. 2020): pretrained features of sliding windows, and a searched ELM."""
 
-from typing import Any, ClassVar, Literal
+from functools import lru_cache
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -172,23 +173,37 @@ class VggElm(CandidateRecipe):
 
     def _features(self, image: NormalisedImage, points: Tensor, runtime: Runtime) -> Tensor:
         identity = runtime.weights.find(BACKBONE)[1]
-        backbone = FrozenBackbone(identity, self.input_size, runtime.hardware).get()
+        vgg = FrozenBackbone(identity, self.input_size, runtime.hardware)
         parts = [torch.empty(0, 1000 if self.layer == "fc8" else 4096)]
         for batch in points.split(BATCH) if len(points) else ():
             stop_if_abandoned()
             windows = cut_windows(image, batch, self.window, self.window_mm, self.input_size)
-            parts.append(self._dense(backbone.network, backbone.last_maps(windows)).float().cpu())
+            parts.append(self._dense(vgg, vgg.get().last_maps(windows)).float().cpu())
         return torch.cat(parts).half()
 
-    def _dense(self, network: Any, maps: Tensor) -> Tensor:
+    def _dense(self, vgg: FrozenBackbone, maps: Tensor) -> Tensor:
         """Apply VGG's fully connected layers up to `layer`. In timm, two are convolutions."""
+        network = vgg.get().network
         fc6, fc7 = network.pre_logits.fc1, network.pre_logits.fc2
-        # fc6 reads 7 x 7 maps; smaller ones are enlarged, as torchvision's VGG does.
-        maps = adaptive_avg_pool2d(maps, 7).permute(0, 2, 3, 1).flatten(1)
-        values = linear(maps, fc6.weight.permute(0, 2, 3, 1).flatten(1), fc6.bias)
+        weights = _fc6_weights(vgg, maps.shape[-1])
+        values = linear(maps.permute(0, 2, 3, 1).flatten(1), weights, fc6.bias)
         if self.layer != "fc6":
             values = fc7(values.relu()[..., None, None]).flatten(1)
         return network.head.fc(values.relu()) if self.layer == "fc8" else values
+
+
+@lru_cache(maxsize=2)
+def _fc6_weights(vgg: FrozenBackbone, side: int) -> Tensor:
+    """Return fc6's weights for channels-last maps of this side.
+
+    fc6 reads 7 x 7 maps, and torchvision's VGG enlarges smaller ones. That is linear, so it is
+    folded into the weights, which leaves a twelfth of fc6's work at 64 pixels.
+    """
+    weights: Tensor = vgg.get().network.pre_logits.fc1.weight.permute(0, 2, 3, 1).flatten(1, 2)
+    if side != 7:
+        enlarged = adaptive_avg_pool2d(torch.eye(side**2).view(-1, side, side), 7)
+        weights = enlarged.flatten(1).to(weights) @ weights
+    return weights.flatten(1)
 
 
 def cut_windows(
