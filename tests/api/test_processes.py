@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -121,6 +122,17 @@ def test_an_interrupted_run_resumes_to_the_same_result(kind, run, squares, tmp_p
     assert any(stage.startswith("Resuming") for stage, _, _ in reports)
     assert next(done for stage, done, _ in reports if stage == "Training") >= 2
     assert [{**row, "repeat": 1} for row in run.predictions] == resumed.predictions[:48]
+
+
+def test_ctrl_c_inside_a_lock_is_still_an_interruption(squares, monkeypatch, capsys):
+    def interrupted(future):
+        with (lock := threading.Lock()):
+            lock.release()  # as Condition.wait does, just before its `try`
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("noctule.foundation.workers._wait_for_result", interrupted)
+    assert main(["check", str(squares)]) == 130
+    assert "Interrupted." in capsys.readouterr().err
 
 
 def test_a_killed_search_goes_on_from_its_last_generation(squares, tmp_path, monkeypatch):

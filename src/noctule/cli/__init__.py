@@ -45,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RuntimeError) as error:
+        # If Ctrl-C lands inside one of threading's locks, it surfaces as a RuntimeError.
+        if KeyboardInterrupt not in (type(error), type(error.__context__)):
+            raise
         print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # as in `noctule check --json | head`
