@@ -42,7 +42,7 @@ BRIEF = {
 QUICK_SEGMENT = {"backbone": TINY_VIT, "size": 64, "layers": [1], "slices": 3, "steps": 60}
 BRIEF_FINDERS = {
     "segment": QUICK_SEGMENT | {"steps": 4},
-    "microbleeds": {"hidden_nodes": 100, "implants": 250, "network_steps": 20},
+    "microbleeds": {"hidden_nodes": 100, "implants": 100, "candidates": 200, "network_steps": 6},
     "ms-lesions": {"hidden_nodes": 100, "polarity": "dark"},
     "vgg-elm-gba": {
         "input_size": 32,

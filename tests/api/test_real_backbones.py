@@ -11,6 +11,7 @@ from support import read_sheet, save_nifti, write_sheet
 import noctule
 from noctule.cli import main
 from noctule.cohort.phantoms import head, lesion, write_phantoms
+from noctule.foundation.hardware import choose_hardware, has_bfloat16
 from noctule.runs.model import Model
 
 
@@ -37,6 +38,8 @@ def test_the_demo_learns_and_says_where_the_report_is(demo):
 
 @pytest.mark.parametrize("quick", ["bfloat16", "int8"])
 def test_the_answers_hold_in_any_precision(quick, demo, tmp_path):
+    if quick == "bfloat16" and not has_bfloat16(choose_hardware().device):
+        pytest.skip("this hardware only imitates bfloat16, slowly, and is never given it unasked")
     model = noctule.load(demo[0] / "run")
     new = write_phantoms(tmp_path, patients=12, scans_each=1, seed=1)
     exact, reduced = (
@@ -78,7 +81,7 @@ def test_one_small_lesion_decides_a_volume_and_its_slices_are_named(tmp_path):
                 "patient": patient,
             }
         )
-    settings = {"size": 112, "slice_mm": 6}
+    settings = {"size": 112, "slice_mm": 6, "least_steps": 100}
     result = noctule.train(
         write_sheet(tmp_path / "labels.csv", rows), tmp_path / "run", folds=3, set=settings
     )

@@ -7,7 +7,6 @@ import pydicom
 import pytest
 import tifffile
 from support import (
-    BRIEF_FINDERS,
     read_sheet,
     save,
     save_dicom,
@@ -23,7 +22,10 @@ from noctule.tasks.segmentation import predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-SMALL = {"microbleeds": BRIEF_FINDERS["microbleeds"], "ms-lesions": {"hidden_nodes": 100}}
+SMALL = {
+    "microbleeds": {"hidden_nodes": 100, "implants": 250, "network_steps": 20},
+    "ms-lesions": {"hidden_nodes": 100},
+}
 RECIPES = [*SMALL]
 AFFINE = np.diag([1.2, 1.2, 2, 1])
 

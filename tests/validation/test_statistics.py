@@ -27,7 +27,9 @@ def test_weighted_metrics_equal_scikit_learn(seed):
     ours = measure(scored_of(labels, labels, chances), weights[None] * 1.0)
     pair = (labels, chances.argmax(1))
     options = {"sample_weight": weights}
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(*pair, **options)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        *pair, average=None, **options
+    )
     expected = {
         "accuracy": metrics.accuracy_score(*pair, **options),
         "balanced_accuracy": metrics.balanced_accuracy_score(*pair, **options),

@@ -163,7 +163,8 @@ def _remove_hot_pixels(values: Array) -> Array:
     padded = np.pad(values, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="reflect")
     left_right_max = np.maximum(padded[:, :, :-2], padded[:, :, 2:])
     row_max = np.maximum(left_right_max, padded[:, :, 1:-1])
-    neighbour_max = np.maximum(np.maximum(row_max[:, :-2], row_max[:, 2:]), left_right_max[:, 1:-1])
+    up_down_max = np.maximum(row_max[:, :-2], row_max[:, 2:])
+    neighbour_max = np.maximum(up_down_max, left_right_max[:, 1:-1])
     return np.where(values > neighbour_max + HOT_PIXEL_MARGIN, left_right_max[:, 1:-1], values)
 
 

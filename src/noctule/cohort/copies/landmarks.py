@@ -4,6 +4,7 @@ Positions are (row, column), from 0 to 1 across the image.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from PIL import Image
@@ -119,9 +120,9 @@ def _describe_blobs(picture: Array) -> Landmarks:
 
 def _strongest_extrema(strength: Array) -> tuple[Array, Array, Array]:
     """Return each blob's blur level, its centre as row + column * 1j, and its width."""
-    near = np.maximum(np.maximum(strength[:-2], strength[2:]), strength[1:-1])
-    near = np.maximum(np.maximum(near[:, :-2], near[:, 2:]), near[:, 1:-1])
-    near = np.maximum(np.maximum(near[..., :-2], near[..., 2:]), near[..., 1:-1])
+    near = reduce(np.maximum, (strength[:-2], strength[2:], strength[1:-1]))
+    near = reduce(np.maximum, (near[:, :-2], near[:, 2:], near[:, 1:-1]))
+    near = reduce(np.maximum, (near[..., :-2], near[..., 2:], near[..., 1:-1]))
     at = np.argwhere((strength[1:-1, 1:-1, 1:-1] == near) & (near > MIN_CONTRAST)) + 1
 
     def neighbour(*step: int) -> Array:

@@ -69,7 +69,8 @@ def _likely_pairs(signatures: Sequence[Signature]) -> Iterator[Link]:
     parts = np.split(matches, np.searchsorted(matches, cuts * len(codes)))
     degrees = np.zeros(len(codes))
     for part in parts:
-        degrees += np.bincount(np.concatenate(np.divmod(part, len(codes))), minlength=len(codes))
+        ends = np.divmod(part, len(codes))
+        degrees += np.bincount(np.concatenate(ends), minlength=len(codes))
     pairs, weights = [], []
     for one, other in (np.divmod(part, len(codes)) for part in parts):
         found, index, votes = np.unique(
@@ -92,7 +93,9 @@ def _close_codes(codes: Array, owners: Array) -> Array:
     for bits in np.linspace(1, 63, SORT_PASSES).astype(np.uint64):
         keys = (codes << bits | codes >> np.uint64(64) - bits) & random.integers(2**64, dtype="u8")
         order = np.argsort(keys, kind="stable")
-        (close,) = np.nonzero(np.bitwise_count(codes[order[:-1]] ^ codes[order[1:]]) <= CLOSE_BITS)
+        ranked = codes[order]
+        distances = np.bitwise_count(ranked[:-1] ^ ranked[1:])
+        (close,) = np.nonzero(distances <= CLOSE_BITS)
         low, high = np.sort([order[close], order[close + 1]], axis=0)
         matches = np.concatenate([matches, (low * len(codes) + high)[owners[low] != owners[high]]])
         matches.sort(kind="stable")
