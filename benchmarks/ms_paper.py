@@ -93,7 +93,7 @@ def ms_ablations(bench):
         ),
         *(f"size={size}" for size in (32, 64, 128)),
         *(f"feature_share={share}" for share in (0.25, 0.75)),
-        *(f'descriptors=["{name}"]' for name in ("glcm", "lbp", "hog")),
+        *(f"descriptors={name}" for name in ("glcm", "lbp", "hog")),
         *(f"kernel={name}" for name in ("linear", "polynomial", "rbf")),
     ]
     recipes = [RECIPE, *(f"{RECIPE}:{change}" for change in changes)]

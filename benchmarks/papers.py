@@ -32,7 +32,7 @@ def covid_lenet(bench):
 
 
 def _covid_large(bench, network, **settings):
-    settings |= {"network": network, "epochs": 4, "trial_epochs": 2, "learning_rate": 0.0003}
+    settings |= {"network": network, "population": 4, "learning_rate": 0.0003}
     work, key, done = bench.work / f"covid-{network}", "balanced_accuracy", []
     work.mkdir(parents=True, exist_ok=True)
 
@@ -50,12 +50,12 @@ def _covid_large(bench, network, **settings):
 
 def covid_resnet(bench):
     """ResNet-18 on normal against pneumonia: 128 pixels, 2 folds, 16 candidates."""
-    _covid_large(bench, "resnet18", size=128, evaluations=16, population=4)
+    _covid_large(bench, "resnet18", size=128, evaluations=16, epochs=4, trial_epochs=2)
 
 
 def covid_vgg(bench):
     """The same for VGG-16: 64 pixels, 2 folds, 8 candidates."""
-    _covid_large(bench, "vgg16", size=64, evaluations=8, population=4)
+    _covid_large(bench, "vgg16", size=64, evaluations=8, epochs=3, trial_epochs=1)
 
 
 BENCHMARKS = [rbebt, rbebt_backbones, covid_lenet, covid_resnet, covid_vgg]
