@@ -81,6 +81,8 @@ def test_a_finding_outside_any_brain_is_not_lost(tmp_path):
         (["clusters=4", "region_clusters=9"], "not be more than clusters"),
         (["clusters=[]"], "at least one number"),
         (["retinex_radii=[15,80,250]"], "shares of the image's side"),
+        (["retinex_radii=0"], r"greater than 0\W*$"),
+        (["brain=maybe"], r"brain = 'maybe': it should be 'auto', or it should be a valid bool"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(settings, message):
@@ -93,9 +95,17 @@ def test_a_stored_model_opens_with_settings_that_are_now_refused():
     assert build_recipe(stored).retinex_radii == ((15, 80),)
 
 
+def test_a_stored_search_keeps_its_optimisers_defaults_in_a_file(tmp_path):
+    stored = load_recipe("vgg-elm-gba").model_dump(mode="json")
+    stored["search"]["options"] = {}
+    (tmp_path / "a.toml").write_text(build_recipe(stored).toml())
+    assert load_recipe(tmp_path / "a.toml").search.options == {"pulse_rate": 0.3, "adaptation": 1}
+
+
 def test_single_and_repeated_values_give_one_segmentation():
     settings = ["brain=true", "retinex_radii=0.3", "clusters=[4,4]", "region_clusters=1"]
     assert load_recipe("ms-sfla-kelm", settings).segmentations == [(True, (0.3,), 4, 1)]
+    assert load_recipe("ms-sfla-kelm", "descriptors=glcm").descriptors == ("glcm",)
 
 
 def test_searches_are_compared_on_the_patches_that_they_affect(tmp_path):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from noctule.foundation.errors import error_list
 
 # pydantic reports a setting that may be a number or a word once for each, under these names.
-UNION_MEMBER = re.compile(r"\.(constrained-\w+|float|literal\[.*\])$")
+UNION_MEMBER = re.compile(r"\.(constrained-\w+|bool|float|literal\[.*\])$")
 
 
 class Settings(BaseModel):
@@ -25,6 +25,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             reasons = defaultdict(list)
             for fault in error.errors():
+                if fault["type"] == "too_short" and fault["input"]:
+                    continue  # pydantic counts only the valid items, and reports the others too
                 name = UNION_MEMBER.sub("", ".".join(map(str, fault["loc"])))
                 reason = fault["msg"].removeprefix("Value error, ").replace("Input sh", "it sh")
                 is_group = isinstance(fault["input"], dict)

@@ -67,13 +67,19 @@ def recipe_file(values: Mapping[str, Any]) -> str:
     """Return a recipe's settings as TOML, without those that the built-in does not offer."""
     import tomli_w
 
+    from noctule.search.loop import OPTIMIZERS, default_options
+
     def offered(table: Mapping[str, Any], built_in: Mapping[str, Any]) -> dict[str, Any]:
         kept = {
             key: offered(table[key], own) if isinstance(own, dict) else table[key]
             for key, own in built_in.items()
             if key != "options"
         }
-        return kept | ({"options": table["options"]} if table.get("options") else {})
+        # An option that is left out would get the built-in's value, instead of the optimiser's.
+        usual = default_options(table["optimizer"]) if table.get("optimizer") in OPTIMIZERS else {}
+        options = {key: usual[key] for key in built_in.get("options", ()) if key in usual}
+        options |= table.get("options", {})
+        return kept | ({"options": options} if options else {})
 
     return tomli_w.dumps(offered(values, tomllib.loads(recipe_text(values["recipe"]))))
 
@@ -90,10 +96,10 @@ def parse_value(text: str) -> Any:
 
 def _drop_foreign_options(search: dict[str, Any], own: Mapping[str, Any]) -> None:
     """A recipe's own options are for its own optimiser, and the user may have chosen another."""
-    from noctule.search.loop import OPTIMIZERS, option_names
+    from noctule.search.loop import OPTIMIZERS, default_options
 
     if str(search["optimizer"]) in OPTIMIZERS:
-        for name in own.keys() - option_names(search["optimizer"]):
+        for name in own.keys() - default_options(search["optimizer"]):
             if search["options"][name] == own[name]:
                 del search["options"][name]
 

@@ -185,16 +185,17 @@ class Space:
         return np.asarray((values - self.origin) / np.where(self.width, self.width, 1))
 
 
-def option_names(name: str) -> list[str]:
-    """Return the options that an optimiser takes."""
+def default_options(name: str) -> dict[str, Any]:
+    """Return the options that an optimiser takes, with their defaults."""
     if name not in OPTIMIZERS:
         raise unknown("optimizer", name, OPTIMIZERS)
-    return list(signature(OPTIMIZERS[name]).parameters)[2:]
+    options = list(signature(OPTIMIZERS[name]).parameters.values())[2:]
+    return {option.name: option.default for option in options}
 
 
 def check_options(name: str, options: Mapping[str, Any]) -> None:
     """Refuse an option that the optimiser does not take."""
-    allowed = option_names(name)
+    allowed = default_options(name)
     for option in options.keys() - allowed:
         raise unknown(f"{name} option", option, allowed)
 

@@ -78,9 +78,9 @@ class MsSflaKelm(ClassifierRecipe):
         "on multiple feature descriptors in MR images",
     )
 
-    @field_validator("clusters", "region_clusters", mode="before")
+    @field_validator("descriptors", "clusters", "region_clusters", mode="before")
     @classmethod
-    def _one_count_or_several(cls, value: Any) -> Any:
+    def _one_value_or_several(cls, value: Any) -> Any:
         return value if isinstance(value, list | tuple) else [value]
 
     @field_validator("retinex_radii", mode="before")
