@@ -11,7 +11,6 @@ from support import read_sheet, save_nifti, write_sheet
 import noctule
 from noctule.cli import main
 from noctule.cohort.phantoms import head, lesion, write_phantoms
-from noctule.foundation.hardware import choose_hardware, has_bfloat16
 from noctule.runs.model import Model
 
 
@@ -38,8 +37,6 @@ def test_the_demo_learns_and_says_where_the_report_is(demo):
 
 @pytest.mark.parametrize("quick", ["bfloat16", "int8"])
 def test_the_answers_hold_in_any_precision(quick, demo, tmp_path):
-    if quick == "bfloat16" and not has_bfloat16(choose_hardware().device):
-        pytest.skip("this hardware only imitates bfloat16, slowly, and is never given it unasked")
     model = noctule.load(demo[0] / "run")
     new = write_phantoms(tmp_path, patients=12, scans_each=1, seed=1)
     exact, reduced = (

@@ -48,7 +48,7 @@ SETTINGS = {
 def test_every_recipe_loads_and_survives_its_own_file(name, tmp_path):
     recipe = load_recipe(name)
     (tmp_path / "recipe.toml").write_text(recipe.toml(), "utf-16")
-    assert load_recipe(tmp_path / "recipe.toml").model_dump() == recipe.model_dump()
+    assert load_recipe(tmp_path / "recipe.toml") == recipe
     assert build_recipe(recipe.model_dump(mode="json")).toml() == recipe.toml()  # as if stored
 
 
